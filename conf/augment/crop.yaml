@@ -1,0 +1,5 @@
+defaults:
+  - none
+  - _self_
+
+crop_padding: 2

@@ -1,0 +1,5 @@
+defaults:
+  - none
+  - _self_
+
+cutmix: 1.0

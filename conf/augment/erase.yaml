@@ -1,0 +1,5 @@
+defaults:
+  - none
+  - _self_
+
+erase: 0.5

@@ -1,0 +1,5 @@
+defaults:
+  - none
+  - _self_
+
+mixup: 0.2

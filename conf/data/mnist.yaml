@@ -1,0 +1,4 @@
+_target_: plainloop.data.builtin.mnist
+root: ${oc.env:PLAINLOOP_DATA,null} # null is a per-user cache folder
+batch_size: 128
+val_size: 0.1

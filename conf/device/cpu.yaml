@@ -1,0 +1,5 @@
+defaults:
+  - auto
+  - _self_
+
+name: cpu

@@ -1,0 +1,2 @@
+_target_: plainloop.losses.LogSoftmaxNLL
+weight: null # balanced, or a number per class

@@ -1,0 +1,6 @@
+_target_: torch.optim.lr_scheduler.OneCycleLR # peaks at optimizer.lr
+pct_start: 0.3
+anneal_strategy: cos
+div_factor: 25.0
+final_div_factor: 1e4
+cycle_momentum: false # true replaces the optimizer's momentum with a cycle of its own

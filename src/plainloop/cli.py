@@ -1,0 +1,34 @@
+"""`plainloop <command>`. Nothing here imports torch, so help and typing mistakes are answered at once."""
+
+import os
+import sys
+from importlib import import_module
+
+from hydra.errors import OverrideParseException
+
+from plainloop.errors import Interrupted, UserError, disk_errors, suggest
+
+USAGE = """\
+plainloop train [-m] OVERRIDES                       train, or sweep with -m; see plainloop train --help
+plainloop train resume=RUN                           continue a run
+"""
+COMMANDS = {"train": "plainloop.launch"}
+
+
+def main(argv: list[str] | None = None) -> None:
+    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if command in ("-h", "--help") or (command != "train" and {"-h", "--help"} & set(arguments)):
+        return print(USAGE, end="")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # so that a _target_ finds your modules, as it does under `python -m`
+    try:
+        if command not in COMMANDS:
+            raise UserError(f"There is no command {command}. {suggest(command, COMMANDS)}")
+        with disk_errors():
+            import_module(COMMANDS[command]).main(arguments)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(Interrupted.exit_code)
+    except (UserError, OverrideParseException) as error:
+        print(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", UserError.exit_code))

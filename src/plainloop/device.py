@@ -1,0 +1,83 @@
+"""Where and how the arithmetic runs: placement, precision, threads and compilation."""
+
+import os
+import random
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal
+
+import joblib
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch.utils._pytree import tree_map_only
+
+from plainloop.errors import UserError
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+ALL_THREADS = min(torch.get_num_threads(), joblib.cpu_count())  # joblib knows the container's limit
+
+
+def find(name: str) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        name = next(kind for kind in present if present[kind])
+    if not present[name]:
+        raise UserError(f"device={name} was asked for, but torch finds none here. Use device=cpu or device=auto.")
+    return torch.device(name)
+
+
+def has_native_bf16(where: torch.device) -> bool:
+    if where.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return where.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+class Device:
+    def __init__(
+        self,
+        name: Literal["auto", "cpu", "cuda", "mps"] = "auto",
+        precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
+        threads: PositiveInt | None = None,
+        compile: bool = False,
+        deterministic: bool = False,
+        classifies_images: bool = False,
+    ) -> None:
+        self.where = find(name)
+        if precision == "auto":
+            precision = "bf16" if classifies_images and has_native_bf16(self.where) else "fp32"
+        self.precision, self.threads, self.compiles = precision, threads or ALL_THREADS, compile
+        self.scaler = torch.amp.GradScaler(self.where.type, enabled=precision == "fp16")
+        torch.set_num_threads(self.threads)
+        if self.where.type == "cuda":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic cuBLAS needs it
+            torch.backends.cudnn.allow_tf32 = False  # float32 means float32
+        if deterministic != torch.are_deterministic_algorithms_enabled():  # the call is slow
+            torch.use_deterministic_algorithms(deterministic)
+
+    def __str__(self) -> str:
+        return f"{self.where}, precision {self.precision}, threads {self.threads}" + ", compiled" * self.compiles
+
+    def move(self, value: Any) -> Any:
+        """A tensor, or a tuple or dict of them, on the device. Free for data that already lives there."""
+        if self.where.type == "cpu":
+            return value
+        return tree_map_only(torch.Tensor, lambda t: t.to(self.where, non_blocking=self.where.type == "cuda"), value)
+
+    def has_room_for(self, size_bytes: int) -> bool:
+        return self.where.type != "cuda" or size_bytes < torch.cuda.mem_get_info()[0] / 3
+
+    def autocast(self) -> AbstractContextManager:
+        return torch.autocast(self.where.type, DTYPES[self.precision]) if self.precision in DTYPES else nullcontext()
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if not self.compiles:
+            return function
+        torch.compiler.reset()  # a sweep's earlier jobs would use up the recompilation limit
+        return torch.compile(function, dynamic=False)
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)

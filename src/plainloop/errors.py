@@ -1,0 +1,42 @@
+"""The ways a command ends early without a bug."""
+
+import difflib
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class UserError(Exception):
+    """Bad input. The message names the cause and the mend, and is shown without a traceback."""
+
+    exit_code = 2
+
+
+class Diverged(UserError):
+    exit_code = 1
+
+
+class Interrupted(UserError):
+    exit_code = 130
+
+
+def suggest(typed: str, known: Iterable[str]) -> str:
+    """The end of an error message about an unknown name."""
+    names = list(known)
+    close = difflib.get_close_matches(typed, names, n=1)
+    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names[:40])}."
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    """A full or read-only disk is the user's to mend, so it gets a short message."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            mend = "What was saved is intact. Free some disk space, then continue the run or repeat the command."
+        elif error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST):
+            mend = "Check the path and its permissions."
+        else:
+            raise
+        raise UserError(f"{error.filename or 'Cannot write'}: {error.strerror}. {mend}") from None

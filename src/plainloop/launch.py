@@ -1,0 +1,77 @@
+"""`plainloop train`: let Hydra compose the config, then train."""
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import hydra
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import CompactHydraException, MissingConfigException
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from plainloop.arguments import quoted, take, take_config_dir
+from plainloop.errors import UserError, suggest
+from plainloop.job import CONF, Job
+from plainloop.runs.identity import flatten
+
+
+def main(arguments: list[str]) -> None:
+    arguments = [quoted(argument) for argument in arguments]
+    if (resume := take(arguments, "resume")) not in (None, "null"):
+        return _resume(Path(resume).expanduser(), arguments)
+    errors: list[Exception] = []
+
+    def task(cfg: DictConfig) -> None:
+        try:
+            _train(Job.from_hydra(cfg, Path(HydraConfig.get().runtime.output_dir)))
+        except Exception as error:
+            errors.append(error)  # raised below, without Hydra's lines around it
+
+    with (
+        patch.object(sys, "argv", [sys.argv[0], *arguments]),
+        patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # Hydra's own errors come here, to be shortened
+        patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),  # Hydra 1.3 on Python 3.14
+    ):
+        try:
+            hydra.main(str(CONF), "config", version_base="1.3")(task)()
+        except (CompactHydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            raise UserError(explained(error)) from None
+    if errors:
+        raise errors[0]
+
+
+def _train(job: Job) -> None:
+    from plainloop.train import train
+
+    train(job)
+
+
+def _resume(folder: Path, arguments: list[str]) -> None:
+    from plainloop.runs.stored import resumed_job
+
+    config_dir = take_config_dir(arguments)
+    if flags := [argument for argument in arguments if argument.startswith("-")]:
+        raise UserError(f"resume= does not go with {flags[0]}. To continue a sweep, repeat its command with its name.")
+    _train(resumed_job(folder, arguments, config_dir))
+
+
+def explained(error: Exception) -> str:
+    """Hydra's message, shortened, with the nearest valid name."""
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
+        group, _, option = error.missing_cfg_file.rpartition("/")
+        return f"{group}={option} does not exist. Choose from: {', '.join(error.options)}."
+    if typed := re.match(r"Could not override '([\w./]+)'", str(error)):
+        group, _, _ = typed[1].partition(".")
+        keys = {path.name for path in CONF.iterdir() if path.is_dir()}
+        for path in [CONF / "config.yaml", *CONF.glob(f"{group}/*.yaml")]:
+            keys |= flatten(yaml.safe_load(path.read_bytes()) or {}, "" if path.parent == CONF else f"{group}.").keys()
+        if typed[1] in keys:
+            return f"{typed[1]} is not a key of the chosen {group}. List its keys with --cfg job."
+        hint = suggest(typed[1], sorted(key for key in keys if not key.startswith("hydra")))
+        return f"There is no key {typed[1]}. {hint} To add a new key, write +{typed[1]}=..."
+    return str(error).partition("\nConfig search path")[0].strip()

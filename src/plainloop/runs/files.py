@@ -1,0 +1,81 @@
+"""Read and write the files of a run folder. A write is all or nothing."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from plainloop.errors import UserError
+
+FORMAT = 1
+Loader, Dumper = (yaml.CSafeLoader, yaml.CSafeDumper) if yaml.__with_libyaml__ else (yaml.SafeLoader, yaml.SafeDumper)
+
+
+def write_atomic(path: Path, data: bytes | memoryview | str, durable: bool = False) -> None:
+    """Replace `path` in one step. `durable` waits for the disk, so that the file also survives a power cut."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data.encode() if isinstance(data, str) else data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def to_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=Dumper, sort_keys=False, allow_unicode=True)
+
+
+def json_line(row: dict[str, Any]) -> str:
+    return json.dumps(finite(row)) + "\n"
+
+
+def finite(row: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no NaN or infinity: they become null."""
+    return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
+
+
+def _read(folder: Path, name: str) -> dict[str, Any]:
+    try:
+        text = (folder / name).read_bytes()
+        value = json.loads(text) if name.endswith(".json") else yaml.load(text, Loader)
+    except (FileNotFoundError, NotADirectoryError):
+        raise UserError(f"{folder} is not a run folder: it has no {name}. Runs are under outputs/.") from None
+    except (ValueError, yaml.YAMLError):
+        value = None
+    if not isinstance(value, dict):
+        raise UserError(f"{folder / name} is damaged. Restore it from a copy, or start a new run.")
+    return value
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    """Plain YAML: no resolver runs and nothing is imported."""
+    return _read(folder, "config.yaml")
+
+
+def read_result(folder: Path) -> dict[str, Any]:
+    result = _read(folder, "result.json")
+    if result.get("format") != FORMAT:
+        raise UserError(f"{folder} has format {result.get('format')}; this plainloop reads {FORMAT}. Upgrade it.")
+    return result
+
+
+def write_result(folder: Path, result: dict[str, Any]) -> None:
+    write_atomic(folder / "result.json", json.dumps(result, indent=2) + "\n", durable=True)
+
+
+def read_metrics(folder: Path, containing: str = "") -> list[dict[str, Any]]:
+    """The complete rows. A kill can leave half a line at the end."""
+    path = folder / "metrics.jsonl"
+    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+    try:
+        return [json.loads(line) for line in lines if line and containing in line]
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Delete the line that is not JSON.") from None
