@@ -4,6 +4,9 @@ import difflib
 import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
 
 
 class UserError(Exception):
@@ -40,3 +43,10 @@ def disk_errors() -> Iterator[None]:
         else:
             raise
         raise UserError(f"{error.filename or 'Cannot write'}: {error.strerror}. {mend}") from None
+
+
+def optional(module: str, extra: str) -> Any:
+    """Import a module of an optional extra."""
+    if not find_spec(module):
+        raise UserError(f'This needs {module}. In the project\'s folder, run: pip install -e ".[{extra}]"')
+    return import_module(module)

@@ -47,7 +47,7 @@ class Job:
         try:
             config: Any = OmegaConf.to_container(task, resolve=True)
         except (OmegaConfBaseException, HydraException) as error:
-            raise UserError(f"The config cannot be resolved: {error}") from None
+            raise UserError(str(error).rpartition("while resolving interpolation: ")[2].splitlines()[0]) from None
         absolute_paths(config, Path(hydra["runtime"]["cwd"]))
         own = [Path(s["path"]) for s in hydra["runtime"]["config_sources"] if s["provider"] == "command-line"]
         return cls(config, folder.absolute(), choices, hydra["overrides"]["task"], hydra, own, sweep=sweep)
@@ -85,5 +85,12 @@ def job_name(overrides: Iterable[str]) -> str:
     return (name or "defaults") if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
+def backbone_size(name: str) -> int:
+    from plainloop.models.pretrained import training_inputs
+
+    return training_inputs(name)[0]
+
+
+OmegaConf.register_new_resolver("backbone_size", backbone_size, replace=True)
 OmegaConf.register_new_resolver("folder_name", folder_name, use_cache=True, replace=True)
 OmegaConf.register_new_resolver("job_name", job_name, replace=True)

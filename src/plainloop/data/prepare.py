@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
@@ -38,19 +38,26 @@ def prepare(source: Source, task: Task, settings: Splitting) -> Prepared:
         raise UserError(f"The data has {len(inputs):,} inputs but {len(targets):,} targets. They must pair up.")
     if classes and len(classes) < 2:
         raise UserError(f"The data has only the class {classes[0]!r}. Classification needs two or more.")
+    streamed = isinstance(inputs, Store)
+    if streamed and not inputs.resumable:
+        if settings.val_size or settings.test_size or settings.fold is not None:
+            raise UserError("An iterable dataset cannot be split. Give data.val and data.test datasets instead.")
+        settings = replace(settings, **{f"{name}_size": 0 for name in ("val", "test") if name not in source.given})
     hashes = hash_rows(inputs) if source.hashes is None else source.hashes
     rows = split(strata_of(targets, task), units_of(hashes, source.groups), source.given, settings)
 
-    table, streamed = None, isinstance(inputs, Store)  # a Dataset prepares its own samples
+    fitted: dict[str, Any] = {}
     if source.encode:
-        inputs, table = source.encode(rows["train"])
+        inputs, fitted = source.encode(rows["train"])
     sample = inputs.sample if streamed else inputs[rows["train"][:1]][0]
     num_outputs = len(classes) if classes else math.prod(targets.shape[1:])
-    spec = Spec(task, list(sample.shape), str(sample.dtype), num_outputs, classes, table=table)
+    spec = Spec(task, list(sample.shape), str(sample.dtype), num_outputs, classes, **fitted)
     spec.white = source.white or (255 if sample.dtype == np.uint8 else None)
-    if not table and not streamed and sample.dtype != np.int64:  # int64 inputs are tokens
-        mean, std = moments(inputs, rows["train"], axis=1 if spec.images else -1)
-        spec.mean, spec.std = (mean, std) if settings.normalize else ([0.0], [float(spec.white or 1)])
+    if not streamed and sample.dtype != np.int64:  # a Dataset prepares its own samples, and int64 means tokens
+        if not settings.normalize:
+            spec.mean, spec.std = [0.0], [float(spec.white or 1)]
+        elif not fitted:
+            spec.mean, spec.std = moments(inputs, rows["train"], axis=1 if spec.images else -1)
     if task == "regression":
         spec.target_mean, spec.target_std = moments(targets, rows["train"], axis=-1)
     store = inputs.with_spec(spec) if streamed else Store(inputs, spec.standardised(targets))

@@ -23,7 +23,9 @@ class Source:
     names: Sequence[str] | None = None  # what to call each sample in messages
     white: float | None = None  # for images that are not uint8: a white pixel's value
     hashes: np.ndarray | None = None  # equal for copies of a sample; by default computed from `inputs`
-    encode: Callable[[np.ndarray], tuple[np.ndarray, dict[str, Any]]] | None = None  # fits on the training rows
+    encode: Callable[[np.ndarray], tuple[np.ndarray, dict[str, Any]]] | None = (
+        None  # training rows -> inputs, Spec fields
+    )
     notes: list[str] = field(default_factory=list)  # printed before training
 
 

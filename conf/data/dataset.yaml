@@ -1,0 +1,8 @@
+_target_: plainloop.data.dataset.dataset
+train: ??? # {_target_: a torch Dataset, and its arguments}
+val: null # likewise; null splits it from train
+test: null
+target: target # its key, where samples are dicts
+group: null # likewise; samples with one value stay on one side of each split
+collate: null # {_target_: a collate function, _partial_: true}
+workers: 2
