@@ -9,9 +9,13 @@ defaults:
   - augment: none
   - logger: wandb
   - experiment: null
+  - search: null
   - debug: null
+  - override hydra/sweeper: plainloop
+  - override hydra/launcher: pool
   - override hydra/help: plainloop
   - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
 
 seed: 0 # weights, batch order, dropout and augmentation; the split has data.split_seed
 name: null # run in outputs/<name>; the same command then continues it
@@ -57,3 +61,4 @@ hydra:
     dir: outputs/${folder_name:${name}}
   sweep:
     dir: outputs/${folder_name:${name}}
+    subdir: ${job_name:${hydra.overrides.task}}

@@ -67,8 +67,12 @@ def make_data(config: Config, prepared: Prepared, spec: Spec, device: Device) ->
         Batches(store, rows[name], 2 * size, spec, device.where)
         for name in ("train" if trainer.overfit else "val", "test")
     )
+    return Data(train, val, test, make_metrics(config, spec), prepared.fingerprints, prepared.notes)
+
+
+def make_metrics(config: Config, spec: Spec) -> dict[str, metrics.Metric]:
     own = {name: build(f"metrics.{name}", node | {"_partial_": True}) for name, node in config["metrics"].items()}
-    return Data(train, val, test, metrics.BY_TASK[spec.task] | own, prepared.fingerprints, prepared.notes)
+    return metrics.BY_TASK[spec.task] | own
 
 
 def _spread(rows: Any, count: int) -> Any:

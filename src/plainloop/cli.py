@@ -9,10 +9,18 @@ from hydra.errors import OverrideParseException
 from plainloop.errors import Interrupted, UserError, disk_errors, suggest
 
 USAGE = """\
-plainloop train [-m] OVERRIDES                       train, or sweep with -m; see plainloop train --help
-plainloop train resume=RUN                           continue a run
+plainloop train [-m] OVERRIDES                        train, or sweep with -m; see plainloop train --help
+plainloop train resume=RUN                            continue a run
+plainloop evaluate run=RUN [input=PATH]               score the test split, or other labelled data
+plainloop predict run=RUN input=PATH output=FILE.csv  a row per input
+plainloop export run=RUN [onnx=true]                  write a torch.export program, and ONNX
+plainloop compare runs=DIR[,DIR]                      rank the runs below DIR
+plainloop search search=NAME [OVERRIDES]              tune with Optuna, over conf/search/NAME.yaml
+
+A run that uses your own YAML files needs --config-dir DIR wherever it is opened.
 """
-COMMANDS = {"train": "plainloop.launch"}
+COMMANDS = {"train": "launch", "evaluate": "use.evaluate", "predict": "use.predict", "export": "use.export"}
+COMMANDS |= {"compare": "reports.compare", "search": "sweeps.search"}
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -25,7 +33,7 @@ def main(argv: list[str] | None = None) -> None:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command}. {suggest(command, COMMANDS)}")
         with disk_errors():
-            import_module(COMMANDS[command]).main(arguments)
+            import_module(f"plainloop.{COMMANDS[command]}").main(arguments)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(Interrupted.exit_code)

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_map_only
 
 from plainloop.errors import UserError
 
+DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 ALL_THREADS = min(torch.get_num_threads(), joblib.cpu_count())  # joblib knows the container's limit
 
@@ -36,7 +37,7 @@ def has_native_bf16(where: torch.device) -> bool:
 class Device:
     def __init__(
         self,
-        name: Literal["auto", "cpu", "cuda", "mps"] = "auto",
+        name: DeviceName = "auto",
         precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
         threads: PositiveInt | None = None,
         compile: bool = False,

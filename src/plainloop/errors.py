@@ -19,6 +19,14 @@ class Diverged(UserError):
     exit_code = 1
 
 
+class SweepFailed(UserError):
+    exit_code = 1
+
+
+class Refused(UserError):
+    """The folder holds another run, which stays as it is."""
+
+
 class Interrupted(UserError):
     exit_code = 130
 

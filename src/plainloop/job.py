@@ -42,7 +42,7 @@ class Job:
         node: Any = HydraConfig.get()
         hydra: Any = OmegaConf.to_container(node, enum_to_str=True)
         choices = {k: v for k, v in hydra["runtime"]["choices"].items() if v and not k.startswith("hydra/")}
-        task = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key != "hydra"])
+        task = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key not in ("hydra", "search")])
         _refuse_unused_keys(OmegaConf.to_container(task), choices)
         try:
             config: Any = OmegaConf.to_container(task, resolve=True)
@@ -79,7 +79,7 @@ def folder_name(name: Any) -> str:
 
 def job_name(overrides: Iterable[str]) -> str:
     """A job's folder in a sweep. It depends on the settings, not on their order or on the rest of the grid."""
-    ignored = re.compile(r"(name|logger|accept_code_change|trust)\b")
+    ignored = re.compile(r"(name|logger|search|accept_code_change|trust)\b")
     name = ",".join(sorted(redact_override(o).lstrip("+") for o in overrides if not ignored.match(o.lstrip("+"))))
     safe = re.sub(r"[^\w.,=+-]+", "_", name, flags=re.ASCII)[:140]
     return (name or "defaults") if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

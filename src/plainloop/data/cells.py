@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,25 @@ def _fits(sample: Any) -> dict[str, np.ndarray]:
     return {mark: np.array(pc.match_substring_regex(bare, pattern), bool) for mark, pattern in NUMBER.items()}
 
 
-def decimal_mark(sample: Any) -> str | None:
+@dataclass
+class Marks:
+    """A column's decimal mark: the user's choice, else the one it has shown, else the one that the others share."""
+
+    chosen: str
+    seen: dict[str, str | None] = field(default_factory=dict)
+
+    def of(self, name: str) -> str | None:
+        shared = set(self.seen.values()) - {None}
+        return (
+            {"point": ".", "comma": ","}.get(self.chosen)
+            or self.seen[name]
+            or (shared.pop() if len(shared) == 1 else None)
+        )
+
+
+def decimal_mark(cells: Any) -> str | None:
     """The mark that most of these cells need. 1,234 and 1.234 can be read either way, so they say nothing."""
-    fits = _fits(sample)
+    fits = _fits(sample_of(cells))
     points, commas = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
     return None if points == commas == 0 else "." if points >= commas else ","
 
@@ -72,10 +89,9 @@ def kind_of(name: str, cells: Any) -> str:
     return "category"
 
 
-def numbers(name: str, cells: Any, marks: tuple[str | None, str | None], semicolons: bool, first_row: int = 1) -> Any:
-    """Floats, with NaN for empty cells. `marks` is the decimal mark the user gave, and the one other columns show."""
+def numbers(name: str, cells: Any, mark: str | None, semicolons: bool, first_row: int) -> np.ndarray:
+    """Floats, with NaN for empty cells."""
     cells = _without(cells, NO_NUMBER)
-    mark = marks[0] or decimal_mark(sample_of(cells)) or marks[1]
 
     def refuse(bad: Any, why: str) -> None:
         if (row := pc.index(bad, True).as_py()) >= 0:

@@ -37,7 +37,7 @@ def dataset(
     for name, part in parts.items():
         if not isinstance(part, IterableDataset) and (isinstance(part, str | dict) or not hasattr(part, "__len__")):
             raise UserError(f"data.{name} must be a Dataset with a length: add +data.{name}._target_=module.Class")
-    reader = Reader(target, group, collate or default_collate, task != "other")
+    reader = Reader(target, group, collate, task != "other")
     iterable = any(isinstance(part, IterableDataset) for part in parts.values())
     store = Iterated(list(parts.values()), reader) if iterable else Indexed(list(parts.values()), reader, workers)
     scan = list(tqdm(store.scan(), desc="Reading the dataset", unit="sample", leave=False, disable=None))
@@ -52,7 +52,7 @@ def dataset(
             raise UserError("To classify, each target must be a class index from 0. For numbers, add loss=mse.")
         names = list(getattr(train, "classes", ()))
         classes = [str(name) for name in (names if len(names) > targets.max() else range(targets.max() + 1))]
-    store.sample = tree_leaves(next(store.load([torch.arange(1)], ()))[0])[0][0].numpy()
+    store.first_inputs = next(store.load([torch.arange(1)], ()))[0]
     notes = ["The dataset is iterable: it is not shuffled or split, and a run resumes at an epoch boundary"] * iterable
     return Source(store, targets, classes, given, groups if group else None, hashes=hashes, notes=notes)
 
@@ -82,12 +82,12 @@ class Reader:
 
     target: str
     group: str | None
-    collate: Callable[[list[Any]], Any]
+    collate: Callable[[list[Any]], Any] | None
     needs_targets: bool
 
     def split(self, sample: Any) -> tuple[Any, Any, Any]:
         if isinstance(sample, dict):
-            for key in {self.group, self.target if self.needs_targets else None} - {None, *sample}:
+            for key in {self.group, self.target} - {None, *sample} if self.needs_targets else ():
                 raise UserError(
                     f"A sample has no key {key!r}. Set data.target or data.group. {suggest(str(key), sample)}"
                 )
@@ -107,9 +107,9 @@ class Reader:
 
     def batch(self, samples: list[Any]) -> tuple[Any, Tensor]:
         try:
-            batch = self.collate(samples)
+            batch = (self.collate or default_collate)(samples)
         except (TypeError, RuntimeError) as error:
-            if self.collate is not default_collate:
+            if self.collate:
                 raise
             raise UserError(
                 f"Samples cannot be stacked: {error}. Return tensors of one shape, or set data.collate."
@@ -127,16 +127,21 @@ class Reader:
 
 class Streamed(Store):
     lengths: list[int]
-    sample: np.ndarray
+    first_inputs: Any
 
     def __init__(self, reader: Reader) -> None:
-        self.inputs, self.reader, self.spec, self.where = None, reader, None, torch.device("cpu")
+        self.inputs, self.reader, self.where = None, reader, torch.device("cpu")
+        self.spec: Spec | None = None
 
     def __len__(self) -> int:
         return sum(self.lengths)
 
+    @property
+    def sample(self) -> np.ndarray:
+        return tree_leaves(self.first_inputs)[0][0].numpy()
+
     def with_spec(self, spec: Spec) -> "Streamed":
-        self.spec = spec
+        self.spec, spec.several_inputs = spec, not isinstance(self.first_inputs, Tensor)
         return self
 
     def finish(self, inputs: Any, targets: Tensor) -> tuple[Any, Tensor]:
@@ -147,11 +152,12 @@ class Streamed(Store):
 
 
 class Indexed(Streamed):
-    """Each sample is drawn under a seed made of the run's seed, the epoch and its index, whichever worker draws it."""
+    """Each sample is drawn under a seed made of the run's seed, the epoch and its index, in any worker."""
 
     def __init__(self, parts: list[Any], reader: Reader, workers: int) -> None:
         super().__init__(reader)
-        self.lengths, self.plan = [len(part) for part in parts], []
+        self.lengths = [len(part) for part in parts]
+        self.plan: list[Any] = []  # the loader's sampler; refilling it keeps the workers alive between epochs
         self.loader = DataLoader(
             Fetch(ConcatDataset(parts), reader), batch_size=None, sampler=self.plan, collate_fn=_as_it_is,
             num_workers=workers, persistent_workers=workers > 0, worker_init_fn=_leave_group, generator=torch.Generator(),

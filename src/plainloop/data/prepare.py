@@ -52,7 +52,7 @@ def prepare(source: Source, task: Task, settings: Splitting) -> Prepared:
     sample = inputs.sample if streamed else inputs[rows["train"][:1]][0]
     num_outputs = len(classes) if classes else math.prod(targets.shape[1:])
     spec = Spec(task, list(sample.shape), str(sample.dtype), num_outputs, classes, **fitted)
-    spec.white = source.white or (255 if sample.dtype == np.uint8 else None)
+    spec.white = source.white or (255 if sample.dtype == np.uint8 and not streamed else None)
     if not streamed and sample.dtype != np.int64:  # a Dataset prepares its own samples, and int64 means tokens
         if not settings.normalize:
             spec.mean, spec.std = [0.0], [float(spec.white or 1)]
@@ -111,6 +111,6 @@ def _overlap_notes(source: Source, hashes: np.ndarray, rows: dict[str, np.ndarra
         for first, second in combinations(rows, 2):
             shared = rows[second][np.isin(keys[rows[second]], keys[rows[first]])]
             if len(shared):
-                listed = ", ".join(source.names[i] if source.names else f"sample {i}" for i in shared[:10])
+                listed = ", ".join(f"sample {i}" if source.names is None else source.names[i] for i in shared[:10])
                 notes.append(f"Warning: {len(shared):,} {second} samples have {what} in {first}, a leak: {listed}")
     return notes

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ class Source:
     classes: list[str] | None = None  # the names, where `targets` are already indices
     given: dict[str, np.ndarray] = field(default_factory=dict)  # rows of the source's own "val" and "test" splits
     groups: np.ndarray | None = None  # samples with one value stay on one side of a split
-    names: Sequence[str] | None = None  # what to call each sample in messages
+    names: Any = None  # what to call each sample in messages
     white: float | None = None  # for images that are not uint8: a white pixel's value
     hashes: np.ndarray | None = None  # equal for copies of a sample; by default computed from `inputs`
     encode: Callable[[np.ndarray], tuple[np.ndarray, dict[str, Any]]] | None = (

@@ -23,6 +23,7 @@ class Spec:
     target_std: list[float] | None = None
     white: float | None = None  # a white pixel's raw value
     flatten: bool = False  # for a model that takes num_features
+    several_inputs: bool = False  # a tuple or dict, of which input_shape describes the first
     table: dict[str, Any] | None = None  # how each column becomes numbers
 
     @property

@@ -7,14 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from plainloop.data.cells import categories, category_key, decimal_mark, kind_of, numbers, sample_of
+from plainloop.data.cells import Marks, categories, category_key, decimal_mark, kind_of, numbers
 from plainloop.data.source import Source, hash_bytes
 from plainloop.data.table_files import Cells, plain, read_chunks
 from plainloop.errors import UserError, suggest
 from plainloop.settings import Task
 
 MAX_CATEGORIES = 100  # per column; rarer values share the code of an unseen one
-MARKS = {"auto": None, "point": ".", "comma": ","}
 Names = list[str | int] | None
 
 
@@ -39,13 +38,12 @@ def table(
     kinds = {name: forced.get(name) or kind_of("" if name == target else name, cells[name]) for name in cells}
     if kinds[target] != "number":
         kinds[target] = "category"
-    columns = parse(cells, kinds, decimal, semicolons)
+    columns = parse(cells, kinds, Marks(decimal), semicolons)
     for name in [name for name in kinds if kinds[name] == "number" and name not in (*forced, target)]:
         if _counts_rows(columns[name]):
             kinds[name] = "identifier"
 
-    labels = labels_of(columns[target])
-    keep = np.flatnonzero(labels != "" if kinds[target] == "category" else ~np.isnan(labels))
+    labels, keep = labels_of(columns[target])
     features = {
         name: columns[name] for name, kind in kinds.items() if kind in ("number", "category") and name != target
     }
@@ -67,7 +65,10 @@ def table(
         groups = columns[find(group, cells)]
         groups = np.where(groups < 0, -1 - np.arange(len(groups)), groups)[keep]  # an empty cell is its own group
     hashes = _hash_rows(list(columns.values()))[keep]
-    return Source(keep, labels[keep], groups=groups, hashes=hashes, encode=encode, notes=["Columns:", *notes])
+    names = np.char.add("data row ", (keep + 1).astype(str)) if len(keep) <= 10**5 else None
+    return Source(
+        keep, labels[keep], groups=groups, names=names, hashes=hashes, encode=encode, notes=["Columns:", *notes]
+    )
 
 
 def find(name: str | int, cells: Cells) -> str:
@@ -77,20 +78,21 @@ def find(name: str | int, cells: Cells) -> str:
     raise UserError(f"The table has no column {str(name)!r}. {suggest(str(name), cells)}")
 
 
-def parse(cells: Cells, kinds: dict[str, str], decimal: str, semicolons: bool, first_row: int = 1) -> dict[str, Any]:
+def parse(cells: Cells, kinds: dict[str, str], marks: Marks, semicolons: bool, first_row: int = 1) -> dict[str, Any]:
     """Floats for a number, (codes, names) for a category, and for the rest codes that tell equal cells."""
-    shown = {decimal_mark(sample_of(cells[name])) for name in kinds if kinds[name] == "number"} - {None}
-    marks = MARKS[decimal], shown.pop() if len(shown) == 1 else None
+    marks.seen |= {name: decimal_mark(cells[name]) or marks.seen.get(name) for name in kinds if kinds[name] == "number"}
     readers = {
-        "number": lambda name: numbers(name, cells[name], marks, semicolons, first_row),
+        "number": lambda name: numbers(name, cells[name], marks.of(name), semicolons, first_row),
         "category": lambda name: categories(cells[name]),
         "other": lambda name: np.array(pc.utf8_lower(cells[name]).dictionary_encode().indices.fill_null(-1)),
     }
     return {name: readers.get(kind, readers["other"])(name) for name, kind in kinds.items()}
 
 
-def labels_of(column: Any) -> np.ndarray:
-    return np.array(column[1])[column[0]] if isinstance(column, tuple) else column
+def labels_of(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A target column's names or numbers, and the rows that have one."""
+    labels = np.array(column[1])[column[0]] if isinstance(column, tuple) else column
+    return labels, np.flatnonzero(labels != "" if isinstance(column, tuple) else ~np.isnan(labels))
 
 
 def _counts_rows(values: np.ndarray) -> bool:

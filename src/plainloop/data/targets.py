@@ -33,7 +33,8 @@ def _classes(raw: np.ndarray) -> tuple[np.ndarray, list[str]]:
         if (values % 1).any() or (len(values) > 20 and not numbered):
             raise UserError(
                 f"The target looks continuous ({len(values):,} values from {values[0]:g} to {values[-1]:g}), but the "
-                "loss classifies. Add loss=mse or loss=l1 for regression; if these are classes, list the column in data.categories."
+                "loss classifies. Add loss=mse or loss=l1 for regression; "
+                "if these are classes, list the column in data.categories."
             )
         values = values.astype(np.int64)
     return indices, [str(value) for value in values]

@@ -27,7 +27,7 @@ class CNN(nn.Module):
         input_shape: Sequence[int],
         num_outputs: int,
         channels: Sequence[PositiveInt] = (32, 64),
-        convs_per_block: PositiveInt = 1,
+        convs_per_block: PositiveInt | list[PositiveInt] = 1,
         hidden: Sequence[PositiveInt] = (128,),
         dropout: BelowOne = 0.0,
     ) -> None:
@@ -36,8 +36,11 @@ class CNN(nn.Module):
         if min(height, width) < 2 ** len(channels):
             raise UserError(f"model.channels={list(channels)} halves {height}x{width} images too often. Use fewer.")
         self.blocks = nn.Sequential()
-        for size in channels:
-            for _ in range(convs_per_block - 1):
+        convs = [convs_per_block] * len(channels) if isinstance(convs_per_block, int) else convs_per_block
+        if len(convs) != len(channels):
+            raise UserError(f"model.convs_per_block={convs} needs one number for each of model.channels.")
+        for size, count in zip(channels, convs):
+            for _ in range(count - 1):
                 self.blocks.extend(nn.Sequential(*conv_norm(depth, size), nn.ReLU(inplace=True)))
                 depth = size
             # ReLU and max-pool commute. Pooling first leaves ReLU a quarter of the work.

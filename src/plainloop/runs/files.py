@@ -3,6 +3,8 @@
 import json
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +16,35 @@ FORMAT = 1
 Loader, Dumper = (yaml.CSafeLoader, yaml.CSafeDumper) if yaml.__with_libyaml__ else (yaml.SafeLoader, yaml.SafeDumper)
 
 
-def write_atomic(path: Path, data: bytes | memoryview | str, durable: bool = False) -> None:
-    """Replace `path` in one step. `durable` waits for the disk, so that the file also survives a power cut."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write. It then replaces `path` in one step, unless there was an error."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(data.encode() if isinstance(data, str) else data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+        yield partial
         partial.replace(path)
     except OSError as error:
+        if error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
+    finally:
         partial.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def write_atomic(path: Path, data: bytes | memoryview | str, durable: bool = False) -> None:
+    """`durable` waits for the disk, so that the file also survives a power cut."""
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(data.encode() if isinstance(data, str) else data)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.load(path.read_bytes(), Loader)
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {error}") from None
 
 
 def to_yaml(value: Any) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from plainloop.errors import UserError
+from plainloop.errors import Refused, UserError
 from plainloop.job import Job
 from plainloop.runs import files
 from plainloop.runs.identity import changed_settings, code_hashes
@@ -43,6 +43,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 def earlier_result(folder: Path) -> dict[str, Any] | None:
     """The result of the run in `folder`, unless it has nothing to keep."""
+    if (folder / "comparison.csv").exists() and not (folder / "result.json").exists():
+        raise UserError(f"{shown(folder)} holds a sweep, not a single run. Add -m, or choose another name.")
     if not any((folder / name).exists() for name in ("result.json", "config.yaml", "checkpoints", "metrics.jsonl")):
         return None
     result = files.read_result(folder)
@@ -76,8 +78,8 @@ def require_same_data(folder: Path, earlier: dict[str, Any], fingerprints: dict[
         raise refusal(folder, "different data: its samples or labels have changed.")
 
 
-def refusal(folder: Path, what: str) -> UserError:
-    return UserError(
+def refusal(folder: Path, what: str) -> Refused:
+    return Refused(
         f"{shown(folder)} holds a run with {what}\n"
         f"For a new run, choose another name. To start it from these weights, add init_from={shown(folder)}"
     )

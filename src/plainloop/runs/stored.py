@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from plainloop.errors import UserError, suggest
@@ -58,10 +57,7 @@ def resumed_job(folder: Path, overrides: Sequence[str], config_dir: str | None) 
 def _named_in(folder: Path) -> list[Any]:
     """Run folders below `folder` do not count: they would vouch for themselves."""
     paths = [p for p in folder.rglob("*.yaml") if not any((up / "result.json").exists() for up in p.parents[:2])]
-    try:
-        return [target for path in paths for target in targets_in(yaml.load(path.read_bytes(), files.Loader))]
-    except yaml.YAMLError as error:
-        raise UserError(f"A config in {folder} is not valid YAML: {error}") from None
+    return [target for path in paths for target in targets_in(files.read_yaml(path))]
 
 
 def _set(config: dict[str, Any], key: str, value: Any, may_add: bool) -> None:
