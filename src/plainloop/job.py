@@ -80,8 +80,10 @@ def folder_name(name: Any) -> str:
 def job_name(overrides: Iterable[str]) -> str:
     """A job's folder in a sweep. It depends on the settings, not on their order or on the rest of the grid."""
     ignored = re.compile(r"(name|logger|search|accept_code_change|trust)\b")
-    name = ",".join(sorted(redact_override(o).lstrip("+") for o in overrides if not ignored.match(o.lstrip("+"))))
-    safe = re.sub(r"[^\w.,=+-]+", "_", name, flags=re.ASCII)[:140]
+    kept = [redact_override(o).lstrip("+") for o in overrides if not ignored.match(o.lstrip("+"))]
+    name = ",".join(sorted(kept, key=lambda override: override.split("=")))
+    name = re.sub(r"\[([\d,]+)\]", lambda numbers: numbers[1].replace(",", "x"), name)  # [8,4] is 8x4
+    safe = re.sub(r"[^\w.,=+-]+", "_", name, flags=re.ASCII)[:160]
     return (name or "defaults") if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 

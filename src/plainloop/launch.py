@@ -32,10 +32,12 @@ def main(arguments: list[str]) -> None:
         except Exception as error:
             errors.append(error)  # raised below, without Hydra's lines around it
 
+    parser = argparse.ArgumentParser
     with (
+        patch.object(parser, "parse_args", parser.parse_intermixed_args),  # so that -m may stand anywhere
         patch.object(sys, "argv", [sys.argv[0], *arguments]),
         patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # Hydra's own errors come here, to be shortened
-        patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True),  # Hydra 1.3 on Python 3.14
+        patch.object(parser, "_check_help", lambda *_: None, create=True),  # Hydra 1.3 on Python 3.14
     ):
         try:
             hydra.main(str(CONF), "config", version_base="1.3")(task)()

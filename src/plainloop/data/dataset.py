@@ -13,7 +13,7 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
-from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, default_collate
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, default_collate
 from tqdm import tqdm
 
 from plainloop.data.source import Source, hash_bytes
@@ -159,9 +159,15 @@ class Indexed(Streamed):
         self.lengths = [len(part) for part in parts]
         self.plan: list[Any] = []  # the loader's sampler; refilling it keeps the workers alive between epochs
         self.loader = DataLoader(
-            Fetch(ConcatDataset(parts), reader), batch_size=None, sampler=self.plan, collate_fn=_as_it_is,
-            num_workers=workers, persistent_workers=workers > 0, worker_init_fn=_leave_group, generator=torch.Generator(),
-        )  # fmt: skip
+            Fetch(ConcatDataset(parts), reader),
+            batch_size=None,
+            sampler=self.plan,
+            collate_fn=_as_it_is,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            worker_init_fn=_leave_group,
+            generator=torch.Generator(),  # or starting an epoch would draw from dropout's generator
+        )
 
     def _run(self, plan: list[Any]) -> Iterator[Any]:
         self.plan[:] = plan
@@ -178,7 +184,7 @@ class Indexed(Streamed):
 
 
 @dataclass
-class Fetch:
+class Fetch(Dataset):
     samples: Any
     reader: Reader
 

@@ -119,7 +119,10 @@ def decode_all(root: Path, names: list[str], shape: tuple[int, ...]) -> Iterator
 
 def _cached(root: Path, names: list[str], shape: tuple[int, ...]) -> Any:
     """The cache's name holds each file's size and times, and this decoder's source: any change misses it."""
-    stats = [os.stat(path if os.path.exists(path := f"{root}/{name}") else root) for name in names]
+    try:
+        stats = [os.stat(f"{root}/{name}") for name in names]
+    except FileNotFoundError as error:
+        raise UserError(f"{error.filename} is a broken link. Remove it.") from None
     contents = repr([(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in zip(names, stats)])
     stem = cache_folder() / "images" / f"{hash_bytes(repr((root.resolve(), shape)).encode()):x}"
     path = Path(f"{stem}-{hash_bytes(contents.encode() + Path(__file__).read_bytes()):x}.npy")

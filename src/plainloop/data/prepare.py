@@ -42,7 +42,8 @@ def prepare(source: Source, task: Task, settings: Splitting) -> Prepared:
     if streamed and not inputs.resumable:
         if settings.val_size or settings.test_size or settings.fold is not None:
             raise UserError("An iterable dataset cannot be split. Give data.val and data.test datasets instead.")
-        settings = replace(settings, **{f"{name}_size": 0 for name in ("val", "test") if name not in source.given})
+        absent: Any = {f"{name}_size": 0 for name in ("val", "test") if name not in source.given}
+        settings = replace(settings, **absent)
     hashes = hash_rows(inputs) if source.hashes is None else source.hashes
     rows = split(strata_of(targets, task), units_of(hashes, source.groups), source.given, settings)
 

@@ -71,10 +71,8 @@ def _classification(scored: Scored, spec: Spec) -> Iterator[str]:
     guesses, confidence, labels = probabilities.argmax(1), probabilities.max(1), np.arange(len(names))
     right = guesses == targets
     low, high = binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
-    yield tag(
-        "p",
-        f"Accuracy {metrics.accuracy_score(targets, guesses):.2%}, with a 95% interval of {low:.2%} to {high:.2%} (Wilson). It covers the choice of samples, not the seed.",
-    )
+    interval = f"a 95% interval of {low:.2%} to {high:.2%} (Wilson), which covers the choice of samples, not the seed"
+    yield tag("p", f"Accuracy {metrics.accuracy_score(targets, guesses):.2%}, with {interval}.")
     yield _per_class(names, targets[:, None] == labels, guesses[:, None] == labels, probabilities, scored)
 
     figure = Figure(figsize=(11, 5), layout="constrained")

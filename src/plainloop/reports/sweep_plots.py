@@ -1,5 +1,7 @@
 """The pictures in comparison.html."""
 
+from typing import Any
+
 import numpy as np
 
 from plainloop.reports.curves import png
@@ -43,9 +45,10 @@ def plots(board: Board, keys: list[str]) -> list[str]:
     figure = Figure(figsize=(11.5, 3.3 * max(1, rows)))
     figure.subplots_adjust(left=0.07, right=0.98, bottom=0.2 / max(1, rows), top=0.97, wspace=0.28, hspace=0.35)
     for i, key in enumerate(keys[:KEYS], 1):
-        axes, values = figure.add_subplot(rows, 3, i), [setting.values.get(key) for setting in settings]
-        numeric = all(type(value) in (int, float) for value in values)
-        x = values if numeric else [plot_text(_short(setting, key)) for setting in settings]
+        axes = figure.add_subplot(rows, 3, i)
+        x: list[Any] = [setting.values.get(key) for setting in settings]
+        numeric = all(type(value) in (int, float) for value in x)
+        x = x if numeric else [plot_text(_short(setting, key)) for setting in settings]
         axes.scatter(
             x, [s.scores.mean() for s in settings], c=["C1" if s.rank == 1 else "C0" for s in settings], alpha=0.7
         )

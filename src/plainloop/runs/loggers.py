@@ -64,6 +64,7 @@ class WandbLogger:
                 raise UserError(f"W&B refused the logger's settings: {error}") from None
             print(f"W&B did not start online, so this run is logged offline: {str(error).splitlines()[0]}")
             WandbLogger.server_down, self.mode = True, "offline"
+            wandb.teardown()  # the failed attempt still holds the run's id
             self.run = wandb.init(mode="offline", settings=settings, **options)
         self.run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
 
@@ -87,10 +88,16 @@ class WandbLogger:
             self.run.finish(exit_code)
         except TimeoutError:
             WandbLogger.server_down = True
-            return f"W&B did not get everything. Send the rest with: wandb sync {shown(self.folder)}/wandb/*run-*"
+            return f"W&B did not get everything. Send the rest with: {sync_command(self.folder)}"
         if self.mode == "offline":
-            return f"W&B is offline. To upload this run: wandb sync {shown(self.folder)}/wandb/*run-*"
+            return f"W&B is offline. To upload this run: {sync_command(self.folder)}"
         return url and f"W&B: {url}"
+
+
+def sync_command(folder: Path) -> str:
+    """`wandb sync` does not search a folder, and skips a run that started online unless it is told not to."""
+    online = any(folder.glob("wandb/run-*"))
+    return f"wandb sync {'--no-skip-online ' * online}{shown(folder / 'wandb')}/*run-*"
 
 
 def choose_mode(mode: Mode) -> Literal["online", "offline", "disabled"]:

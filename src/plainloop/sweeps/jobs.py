@@ -39,7 +39,7 @@ class Composer:
         cfg.hydra.overrides.task = list(overrides)
         cfg.hydra.job.num = cfg.hydra.job.id = number
         settings = cfg.hydra.job.config.override_dirname
-        lines = sorted(o.input_line for o in parsed if o.key_or_group not in settings.exclude_keys)
+        lines = sorted(str(o.input_line) for o in parsed if o.key_or_group not in settings.exclude_keys)
         cfg.hydra.job.override_dirname = settings.item_sep.join(line.replace("=", settings.kv_sep, 1) for line in lines)
         HydraConfig.instance().set_config(cfg)
         folder = folder or self.folder / str(cfg.hydra.sweep.subdir)

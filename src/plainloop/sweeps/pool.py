@@ -72,7 +72,7 @@ class Launcher:
     def run(self, jobs: Iterator[Job], started: Callable[[Job], None]) -> Iterator[tuple[Job, Outcome]]:
         """Take a job whenever a worker is free, and yield each as it ends. A signal saves the running ones."""
         running: dict[Future, tuple[int, Job]] = {}
-        with stop_requests(before_quitting=lambda: [w.send(signal.SIGKILL) for w in self.workers]) as signals:
+        with stop_requests(before_quitting=self._kill) as signals:
             while True:
                 for slot in sorted({*range(self.size or 1)} - {slot for slot, _ in running.values()}):
                     if not signals and (job := next(jobs, None)):
@@ -97,6 +97,10 @@ class Launcher:
                         yield job, Outcome("failed", error=str(error))
         if signals:
             raise KeyboardInterrupt
+
+    def _kill(self) -> None:
+        for each in self.workers:
+            each.send(signal.SIGKILL)
 
     def _worker(self, slot: int) -> Worker:
         self.workers += [Worker() for _ in range(slot + 1 - len(self.workers))]

@@ -10,7 +10,7 @@ from typing import Any
 from plainloop.config import build
 from plainloop.reports.compare import Comparison
 from plainloop.runs.folder import shown
-from plainloop.runs.loggers import FINISH_TIMEOUT_S, WandbLogger
+from plainloop.runs.loggers import FINISH_TIMEOUT_S, WandbLogger, sync_command
 
 
 def publish(comparison: Comparison, folder: Path, node: dict[str, Any]) -> None:
@@ -37,7 +37,7 @@ def publish(comparison: Comparison, folder: Path, node: dict[str, Any]) -> None:
         if find_spec("wandb_workspaces") and (monitor := comparison.boards[0].monitor):
             print(_in_time(lambda: f"W&B view: {save_view(*place, monitor, comparison.keys)}"))
     if any(links.glob("offline-run-*")) or WandbLogger.server_down:
-        print(f"Upload the sweep to W&B: wandb sync {shown(links)}/*run-*")
+        print(f"Upload the sweep to W&B: {sync_command(folder)}")
     print(f"Browse it in the terminal: wandb leet {shown(links)}")
 
 
@@ -65,9 +65,9 @@ def save_view(entity: str, project: str, group: str, monitor: str, keys: list[st
         panels.LinePlot(x="step", y=[y], groupby_aggfunc="mean", groupby_rangefunc="stddev")
         for y in (monitor, "train/loss")
     ]
-    axes = [panels.Config(key if "." in key else f"choices.{key}") for key in keys if not key.startswith("(")]
+    axes: list[Any] = [panels.Config(key if "." in key else f"choices.{key}") for key in keys if not key.startswith("(")]
     columns = [panels.ParallelCoordinatesPlotColumn(metric=axis) for axis in [*axes, panels.SummaryMetric(monitor)]]
-    plots = [
+    plots: list[Any] = [
         *lines,
         panels.ParallelCoordinatesPlot(columns=columns),
         panels.ParameterImportancePlot(with_respect_to=monitor),

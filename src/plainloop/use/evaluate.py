@@ -78,7 +78,8 @@ def _other_data(trained: Trained, path: Path) -> Scored:
 
     def pictures(wanted: list[int]) -> dict[int, Any]:
         """A second pass, so that the first need not keep every image."""
-        found, start = {}, 0
+        found: dict[int, Any] = {}
+        start = 0
         for chunk in read(path, trained, labelled=True):
             found |= {i: chunk.inputs[i - start] for i in wanted if start <= i < start + len(chunk.targets)}
             start += len(chunk.targets)

@@ -1,0 +1,39 @@
+"""Every test runs in its own folder, on one thread, with no W&B account and no way out but loopback."""
+
+import os
+import sys
+
+import pytest
+
+for name in [name for name in os.environ if name.startswith(("WANDB_", "PLAINLOOP_")) or name.lower().endswith("_proxy")]:
+    del os.environ[name]
+os.environ |= {"OMP_NUM_THREADS": "1", "NETRC": os.devnull, "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1"}
+os.environ |= {"http_proxy": "http://127.0.0.1:9", "https_proxy": "http://127.0.0.1:9", "no_proxy": "127.0.0.1"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_wandb_folders(tmp_path_factory):
+    for kind in ("CONFIG", "CACHE", "DATA"):
+        os.environ[f"WANDB_{kind}_DIR"] = str(tmp_path_factory.mktemp(kind))
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    from plainloop.runs import identity
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PLAINLOOP_CACHE", str(tmp_path / "cache"))
+    yield
+    identity._find.cache_clear()
+    identity._read_module.cache_clear()
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
+
+
+def pytest_runtest_setup(item):
+    import torch
+
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
