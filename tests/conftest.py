@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
-for name in [name for name in os.environ if name.startswith(("WANDB_", "PLAINLOOP_")) or name.lower().endswith("_proxy")]:
+for name in [
+    name for name in os.environ if name.startswith(("WANDB_", "PLAINLOOP_")) or name.lower().endswith("_proxy")
+]:
     del os.environ[name]
 os.environ |= {"OMP_NUM_THREADS": "1", "NETRC": os.devnull, "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1"}
 os.environ |= {"http_proxy": "http://127.0.0.1:9", "https_proxy": "http://127.0.0.1:9", "no_proxy": "127.0.0.1"}

@@ -13,7 +13,8 @@ KEY = "0123456789abcdef" * 2 + "01234567"
 class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url, self.received, self.views, self.commands = f"http://127.0.0.1:{self.server_port}", [], [], []
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.received, self.views, self.artifacts, self.commands = [], [], [], []
         self.runs = defaultdict(lambda: {"history": {}, "files": [], "config": {}})
         self.env = {"WANDB_BASE_URL": self.url, "WANDB_API_KEY": KEY}
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -22,7 +23,8 @@ class Server(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def answer(self, operation, given):
+    def answer(self, query, given):
+        operation = re.search(r"(?:query|mutation)\s*(\w*)", query)[1]
         project = {"name": "plainloop", "entity": {"name": "lab"}}
         if operation == "UpsertBucket":
             run_id = given.get("name") or given["id"]
@@ -39,6 +41,23 @@ class Server(ThreadingHTTPServer):
             self.runs[given["run"]]["files"] += given["files"]
             files = [{"name": name, "uploadUrl": f"{self.url}/upload"} for name in given["files"]]
             return {"createRunFiles": {"runID": given["run"], "uploadHeaders": [], "files": files}}
+        if "Viewer" in operation or "viewer" in query:
+            user = {"id": "user", "entity": "lab", "username": "lab", "flags": "{}", "teams": {"edges": []}}
+            return {"viewer": user}
+        if operation == "ArtifactType":
+            return {"project": {"artifact": None}}
+        if operation == "CreateAgent":
+            return {"createAgent": {"agent": {"id": "agent"}}}
+        if "eartbeat" in operation:
+            commands, self.commands = self.commands, []
+            return {"agentHeartbeat": {"agent": {"id": "agent"}, "commands": json.dumps(commands)}}
+        if "sweep(" in query:
+            sweep = {"id": "sweep", "name": "sweep", "state": "RUNNING", "config": self.sweep, "runs": {"edges": []}}
+            return {"project": {"sweep": sweep}}
+        if operation == "CreateArtifact":
+            self.artifacts.append(given["input"]["artifactCollectionName"])
+            sequence = {"latestArtifact": None}
+            return {"createArtifact": {"artifact": {"id": "a", "state": "COMMITTED", "artifactSequence": sequence}}}
         if operation == "UpsertView2":
             self.views.append(given)
             return {"upsertView": {"view": {"id": "view", "name": given["name"]}, "inserted": True}}
@@ -53,8 +72,7 @@ class Handler(BaseHTTPRequestHandler):
         answer = {}
         if self.path.endswith("graphql"):
             request = json.loads(body)
-            operation = re.search(r"(?:query|mutation)\s*(\w*)", request["query"])[1]
-            answer = {"data": self.server.answer(operation, request.get("variables") or {})}
+            answer = {"data": self.server.answer(request["query"], request.get("variables") or {})}
         elif self.path.endswith("file_stream"):
             run, request = self.server.runs[self.path.split("/")[-2]], json.loads(body)
             files = request.get("files") or {}

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from plainloop import metrics
+from plainloop import metrics, ranks
 from plainloop.checks import node_of, schedule_spans_run, splitting_of, trainer_of
 from plainloop.config import Config, build, target_of
 from plainloop.data.batches import Batches, Data
@@ -58,6 +58,8 @@ def make_device(node: Config, spec: Spec) -> Device:
 
 def make_data(config: Config, prepared: Prepared, spec: Spec, device: Device) -> Data:
     trainer, size = trainer_of(config), int(config["data"]["batch_size"])
+    if ranks.COUNT > 1 and not prepared.store.resumable:
+        raise UserError("An iterable dataset cannot be divided among ranks. Run it without torchrun.")
     store, rows = prepared.store.to(device), prepared.rows
     if trainer.max_batches:
         rows = {name: _spread(part, trainer.max_batches * size) for name, part in rows.items()}
@@ -107,10 +109,14 @@ def assemble(config: Config, prepared: Prepared, device: Device, fresh: bool) ->
     seed_everything(config["seed"])
     model = make_model(config["model"], spec, fresh and not config["init_from"]).to(device.where)
     criterion = make_criterion(config, spec, prepared.class_counts).to(device.where)
-    plain = data.train.in_order()
-    probe(model, plain.prepare(*device.move(next(iter(plain))))[0], spec)
+    probe(model, data.train.unaugmented().prepare(*device.move(data.train.first()))[0], spec)
     if fresh and config["init_from"]:
         data.notes = [*data.notes, start_from(model, spec, Path(config["init_from"]))]
+
+    if ranks.COUNT > 1 and device.where.type == "cuda":  # torch has no such layer for the CPU
+        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    if not ranks.FIRST:  # the ranks share their first weights, but not their dropout masks
+        seed_everything(hash((config["seed"], ranks.RANK)) % 2**32)
 
     named = [*model.named_parameters(), *criterion.named_parameters("criterion")]
     groups = parameter_groups(named, trainer.param_groups)

@@ -6,7 +6,7 @@ from importlib import import_module
 
 from hydra.errors import OverrideParseException
 
-from plainloop.errors import Interrupted, UserError, disk_errors, suggest
+from plainloop.errors import Diverged, Interrupted, UserError, disk_errors, suggest
 
 USAGE = """\
 plainloop train [-m] OVERRIDES                        train, or sweep with -m; see plainloop train --help
@@ -38,5 +38,6 @@ def main(argv: list[str] | None = None) -> None:
         print("Interrupted.", file=sys.stderr)
         sys.exit(Interrupted.exit_code)
     except (UserError, OverrideParseException) as error:
-        print(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)
+        if os.environ.get("RANK", "0") == "0" or not isinstance(error, Interrupted | Diverged):  # those are agreed
+            print(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", UserError.exit_code))

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import torch
 
+from plainloop import ranks
 from plainloop.settings import Trainer
 
 
 @contextmanager
 def debugging(trainer: Trainer, folder: Path, say: Callable[[str], None]) -> Iterator[None]:
     with torch.autograd.set_detect_anomaly(trainer.detect_anomaly):
-        if not trainer.profile:
+        if not (trainer.profile and ranks.FIRST):
             yield
             return
         with torch.profiler.profile() as profile:

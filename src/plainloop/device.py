@@ -12,6 +12,7 @@ import torch
 from pydantic import PositiveInt
 from torch.utils._pytree import tree_map_only
 
+from plainloop import ranks
 from plainloop.errors import UserError
 
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
@@ -57,7 +58,8 @@ class Device:
             torch.use_deterministic_algorithms(deterministic)
 
     def __str__(self) -> str:
-        return f"{self.where}, precision {self.precision}, threads {self.threads}" + ", compiled" * self.compiles
+        extras = ", compiled" * self.compiles + f", on each of {ranks.COUNT} ranks" * (ranks.COUNT > 1)
+        return f"{self.where}, precision {self.precision}, threads {self.threads}" + extras
 
     def move(self, value: Any) -> Any:
         """A tensor, or a tuple or dict of them, on the device. Free for data that already lives there."""
@@ -65,13 +67,16 @@ class Device:
             return value
         return tree_map_only(torch.Tensor, lambda t: t.to(self.where, non_blocking=self.where.type == "cuda"), value)
 
+    def to_host(self, value: Any) -> Any:
+        return value if self.where.type == "cpu" else tree_map_only(torch.Tensor, torch.Tensor.cpu, value)
+
     def has_room_for(self, size_bytes: int) -> bool:
         return self.where.type != "cuda" or size_bytes < torch.cuda.mem_get_info()[0] / 3
 
     def autocast(self) -> AbstractContextManager:
         return torch.autocast(self.where.type, DTYPES[self.precision]) if self.precision in DTYPES else nullcontext()
 
-    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if not self.compiles:
             return function
         torch.compiler.reset()  # a sweep's earlier jobs would use up the recompilation limit

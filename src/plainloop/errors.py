@@ -16,7 +16,7 @@ class UserError(Exception):
 
 
 class Diverged(UserError):
-    exit_code = 1
+    exit_code, run_status = 1, "diverged"
 
 
 class SweepFailed(UserError):
@@ -26,9 +26,11 @@ class SweepFailed(UserError):
 class Refused(UserError):
     """The folder holds another run, which stays as it is."""
 
+    run_status = "refused"
+
 
 class Interrupted(UserError):
-    exit_code = 130
+    exit_code, run_status = 130, "interrupted"
 
 
 def suggest(typed: str, known: Iterable[str]) -> str:

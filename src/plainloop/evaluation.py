@@ -1,10 +1,11 @@
 """Score a model on a split: in eval mode, without gradients, in float32, every sample weighted equally."""
 
-from collections import defaultdict
+from itertools import chain, zip_longest
 
 import torch
 from torch import Tensor, nn
 
+from plainloop import ranks
 from plainloop.data.batches import Batches
 from plainloop.device import Device
 from plainloop.losses import prediction_of
@@ -18,20 +19,18 @@ def run_split(
     """The mean of each loss and, with `keep`, all predictions and targets in the target's own units."""
     model.eval()
     criterion.eval()
-    totals: dict[str, list[Tensor]] = defaultdict(list)
-    kept, samples = [], 0
+    ranks.share_buffers(model)
+    scored = []
     for batch in batches:
         inputs, targets = batches.prepare(*device.move(batch))
         output = model(inputs)
-        for name, loss in criterion(output, targets, inputs).items():
-            totals[name].append(loss * len(targets))
-        samples += len(targets)
-        if keep:
-            kept.append((prediction_of(output), targets))
-    means = {name: torch.stack(values).cpu().double().sum().item() / samples for name, values in totals.items()}
-    if not keep:
-        return means, []
-    return means, [batches.spec.in_target_units(torch.cat(column).cpu()) for column in zip(*kept)]
+        scored.append(
+            (criterion(output, targets, inputs), len(targets), (prediction_of(output), targets) if keep else ())
+        )
+    in_turns = zip_longest(*ranks.gather(device.to_host(scored)))
+    losses, sizes, kept = zip(*filter(None, chain.from_iterable(in_turns)))
+    means = {name: sum(loss[name].item() * n for loss, n in zip(losses, sizes)) / sum(sizes) for name in losses[0]}
+    return means, [batches.spec.in_target_units(torch.cat(column)) for column in zip(*kept)]
 
 
 def evaluate(

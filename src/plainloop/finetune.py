@@ -4,6 +4,7 @@ from pathlib import Path
 
 from torch import nn
 
+from plainloop import ranks
 from plainloop.data.spec import Spec
 from plainloop.errors import UserError
 from plainloop.runs import checkpoints
@@ -11,7 +12,7 @@ from plainloop.runs import checkpoints
 
 def start_from(model: nn.Module, spec: Spec, run: Path) -> str:
     """Load the weights. If the classes differ, the last linear layer stays new. Returns a line for the user."""
-    checkpoint, own = checkpoints.load(run, "best"), model.state_dict()
+    checkpoint, own = ranks.from_first(lambda: checkpoints.load(run, "best")), model.state_dict()
     weights, old = dict(checkpoint["model"]), checkpoint["data"]
     new_head = (old["task"], old["classes"], old["num_outputs"]) != (spec.task, spec.classes, spec.num_outputs)
     if new_head:

@@ -1,8 +1,10 @@
 """One run to do: a resolved config and its folder. Plain data, so it can go to another process."""
 
 import hashlib
+import os
 import re
 import secrets
+import socket
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -22,6 +24,7 @@ from plainloop.runs.redact import redact_override
 
 PACKAGE = Path(__file__).resolve().parent
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
+TIME = "%Y-%m-%d_%H-%M-%S"
 PATH_KEYS = ("root", "path")
 
 
@@ -74,7 +77,14 @@ def _refuse_unused_keys(raw: Any, choices: dict[str, str]) -> None:
 
 def folder_name(name: Any) -> str:
     """The given name, or one that no other run can get."""
-    return str(name) if name is not None else f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(3)}"
+    if name is not None:
+        return str(name)
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return f"{time.strftime(TIME)}_{secrets.token_hex(3)}"
+    import psutil
+
+    torchrun = psutil.Process().parent() or psutil.Process()  # it outlives its ranks, so a restart finds the folder
+    return f"{time.strftime(TIME, time.localtime(torchrun.create_time()))}_{socket.gethostname()}_{torchrun.pid}"
 
 
 def job_name(overrides: Iterable[str]) -> str:

@@ -1,5 +1,10 @@
 """The training loop. Every run goes through `fit`: read it, then change it."""
 
+from typing import Any
+
+from torch import Tensor
+
+from plainloop import ranks
 from plainloop.data.batches import Data
 from plainloop.evaluation import evaluate
 from plainloop.optim import gradient_norm
@@ -9,27 +14,30 @@ from plainloop.state import State
 
 
 def fit(state: State, data: Data, trainer: Trainer, recorder: Recorder) -> None:
-    model, criterion, optimizer, device = state.model, state.criterion, state.optimizer, state.device
-    progress, schedule, average, scaler = state.progress, state.schedule, state.average, device.scaler
-    forward = device.compile(model)  # the model itself, unless device.compile=true
+    criterion, optimizer, device, scaler = state.criterion, state.optimizer, state.device, state.device.scaler
+    progress, schedule, average = state.progress, state.schedule, state.average
+    model = ranks.average_gradients(state.model, criterion)  # the model itself, unless under torchrun
+
+    @device.compiled  # only with device.compile=true
+    def forward(inputs: Any, targets: Tensor) -> dict[str, Tensor]:
+        with device.autocast():
+            return criterion(model(inputs), targets, inputs)
 
     while not progress.stop_reason():
         model.train()
         criterion.train()
         for minibatches in data.train.steps(progress.epoch, progress.batch, trainer.accumulate):
             optimizer.zero_grad()
-            for batch, share in minibatches:  # one, with a share of 1, unless gradients are accumulated
+            for batch, share, samples in minibatches:  # just one, with a share of 1, unless gradients accumulate
                 inputs, targets = data.train.prepare(*device.move(batch))  # augment and normalise
-                with device.autocast():
-                    output = forward(inputs)
-                    losses = criterion(output, targets, inputs)
+                losses = forward(inputs, targets)
                 scaler.scale(losses["loss"] * share).backward()  # the scaler acts only at fp16
-                progress.add(losses, len(targets))
+                progress.add(losses, samples)
 
             log_now = progress.step % trainer.log_every_steps == 0
             scaler.unscale_(optimizer)
             norm = gradient_norm(optimizer, trainer.clip_norm) if log_now or trainer.clip_norm else None
-            scaler.step(optimizer)
+            scaler.step(optimizer)  # optimizer.step()
             scaler.update()
             progress.step += 1
             if log_now:
@@ -39,10 +47,10 @@ def fit(state: State, data: Data, trainer: Trainer, recorder: Recorder) -> None:
             recorder.save_if_due()  # every few minutes, and on Ctrl-C
 
         metrics = progress.training_losses()
-        if data.val:
+        if data.val:  # evaluate() calls model.eval() and runs under no_grad
             metrics |= evaluate(average.model, criterion, data.val, device, data.metrics, "val/")
         if trainer.full_train_loss:
-            metrics |= evaluate(average.model, criterion, data.train.in_order(), device, {}, "train/full_")
+            metrics |= evaluate(average.model, criterion, data.train.unaugmented(), device, {}, "train/full_")
         progress.end_epoch(metrics)
         schedule.end_epoch(metrics.get(trainer.monitor))
         recorder.end_epoch()  # log the metrics, save last.pt and best.pt

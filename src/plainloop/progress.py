@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from plainloop import ranks
 from plainloop.errors import Diverged, UserError, suggest
 from plainloop.settings import Trainer
 
@@ -16,33 +17,31 @@ class Progress:
     def __init__(self, trainer: Trainer, monitor: str | None) -> None:
         self.trainer, self.monitor = trainer, monitor  # with no monitor, the last epoch is the best
         self.epoch = self.step = 0  # both count what is complete
-        self.batch = self.samples = 0  # within this epoch
+        self.batch, self.samples = 0, 0.0  # within this epoch
         self.totals: dict[str, float] = {}
         self.latest: dict[str, float] = {}
         self.best: dict[str, float] = {}
         self.pruned = False
-        self._unread: list[tuple[dict[str, Tensor], int]] = []
+        self._unread: list[tuple[dict[str, Tensor], float]] = []
 
-    def add(self, losses: dict[str, Tensor], samples: int) -> None:
+    def add(self, losses: dict[str, Tensor], samples: float) -> None:
         """Count a minibatch. Its losses stay on the device: reading one would make the host wait."""
         self._unread.append(({name: loss.detach() for name, loss in losses.items()}, samples))
         self.batch += 1
 
     def batch_loss(self) -> float:
-        loss = self._unread[-1][0]["loss"].item()
-        self._read()
-        return loss
-
-    def _read(self) -> None:
+        """Read the waiting losses into the epoch's totals, and return the latest minibatch's."""
         if not self._unread:
-            return
+            return math.nan
         values = iter(torch.stack([loss for losses, _ in self._unread for loss in losses.values()]).tolist())
-        for losses, samples in self._unread:  # in order, so that the sums do not depend on when they are read
-            self.samples += samples
-            for name in losses:
-                self.totals[name] = self.totals.get(name, 0.0) + next(values) * samples
+        mine = [({name: next(values) * samples for name in losses}, samples) for losses, samples in self._unread]
+        for parts in zip(*ranks.gather(mine)):  # in order, so that the sums do not depend on when they are read
+            for sums, samples in parts:
+                self.samples += samples
+                self.totals |= {name: self.totals.get(name, 0.0) + value for name, value in sums.items()}
         self._unread.clear()
         self._require_finite("train/loss", self.totals["loss"])
+        return sum(sums["loss"] for sums, _ in parts) / sum(samples for _, samples in parts)
 
     def _require_finite(self, name: str, value: float) -> None:
         if not math.isfinite(value):
@@ -52,7 +51,7 @@ class Progress:
             )
 
     def training_losses(self) -> dict[str, float]:
-        self._read()
+        self.batch_loss()
         return {f"train/{name}": total / self.samples for name, total in self.totals.items()}
 
     def end_epoch(self, metrics: dict[str, float]) -> None:
@@ -80,7 +79,7 @@ class Progress:
         return "trainer.epochs" if self.epoch >= trainer.epochs else "pruning" if self.pruned else None
 
     def state_dict(self) -> dict[str, Any]:
-        self._read()
+        self.batch_loss()
         return {name: getattr(self, name) for name in self.SAVED}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -1,12 +1,15 @@
 """One run, from config to result."""
 
+from contextlib import nullcontext
 from typing import Any
 
+from plainloop import ranks
 from plainloop.assemble import assemble, load_data, make_device
 from plainloop.checks import check, schedule_spans_run
+from plainloop.data.prepare import Prepared
 from plainloop.debugging import debugging
 from plainloop.device import ALL_THREADS
-from plainloop.errors import Diverged, disk_errors
+from plainloop.errors import Diverged, UserError, disk_errors
 from plainloop.evaluation import evaluate
 from plainloop.job import Job
 from plainloop.loop import fit
@@ -18,31 +21,46 @@ from plainloop.runs.recorder import Recorder
 
 def train(job: Job) -> dict[str, Any]:
     """Start the run in `job.folder`, continue it, or return its result if it has finished."""
-    config = job.config
-    with disk_errors(), locked(job.folder):
+    with disk_errors(), ranks.joined(), locked(job.folder) if ranks.FIRST else nullcontext():
+        config = job.config
         check(config)
-        earlier = earlier_result(job.folder)
-        extends = earlier and require_same_run(job, earlier, extendable=not schedule_spans_run(config))
-        prepared = load_data(config, reuse=bool(job.sweep))
+        earlier, extends = ranks.from_first(lambda: _earlier(job))
+        prepared = _load_on_every_rank(job)
         if earlier:
             require_same_data(job.folder, earlier, prepared.fingerprints)
             if earlier["status"] == "diverged":
                 raise Diverged(earlier["error"])
             if earlier["status"] == "finished" and not extends:
-                if not job.sweep:
+                if ranks.FIRST and not job.sweep:
                     print(f"This run has already finished.\n{outcome(earlier, shown(job.folder))}")
                 return earlier
 
         device = make_device(config["device"] | _kept(config["device"], earlier), prepared.spec)
         state, data = assemble(config, prepared, device, fresh=not earlier)
-        trainer, recorder = state.progress.trainer, Recorder(job, state, data)
+        trainer, recorder, scores = state.progress.trainer, Recorder(job, state, data), {}
         with recorder.recording(earlier):
-            with debugging(trainer, job.folder, recorder.console.say):
+            with debugging(trainer, job.folder, recorder.writer.console.say):
                 fit(state, data, trainer, recorder)
-            if not (trainer.test and data.test):
-                return recorder.finish({})
-            state.model.load_state_dict(checkpoints.load(job.folder, "best")["model"])
-            return recorder.finish(evaluate(state.model, state.criterion, data.test, device, data.metrics, "test/"))
+            if trainer.test and data.test:
+                state.load_weights(ranks.from_first(lambda: checkpoints.load(job.folder, "best")))
+                scores = evaluate(state.average.model, state.criterion, data.test, device, data.metrics, "test/")
+        return recorder.finish(scores)
+
+
+def _earlier(job: Job) -> tuple[dict[str, Any] | None, bool]:
+    """The result of the run that the folder holds, and whether the job adds epochs to it."""
+    earlier = earlier_result(job.folder)
+    return earlier, bool(earlier and require_same_run(job, earlier, extendable=not schedule_spans_run(job.config)))
+
+
+def _load_on_every_rank(job: Job) -> Prepared:
+    """The first rank goes first, so that only it downloads or builds a cache."""
+    first = load_data(job.config, reuse=bool(job.sweep)) if ranks.FIRST else None
+    expected = ranks.from_first(lambda: first and first.fingerprints)
+    prepared = first or load_data(job.config)
+    if prepared.fingerprints != expected:
+        raise UserError(f"Rank {ranks.RANK} has read other data than rank 0. Give every node the same files.")
+    return prepared
 
 
 def _kept(device: dict[str, Any], earlier: dict[str, Any] | None) -> dict[str, Any]:

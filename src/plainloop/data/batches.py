@@ -1,6 +1,6 @@
 """Minibatches of one split."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from plainloop import ranks
 from plainloop.data.spec import Normalize, Spec
 from plainloop.data.stores import Store
 from plainloop.metrics import Metric
@@ -23,7 +24,7 @@ class Batches:
     batch_size: int
     spec: Spec
     where: torch.device
-    seed: int | None = None  # shuffles; None keeps the order
+    seed: int = 0
     augment: Callable[[Tensor, Tensor], Batch] | None = None
 
     def __post_init__(self) -> None:
@@ -37,36 +38,49 @@ class Batches:
         return len(self.sizes)
 
     def __iter__(self) -> Iterator[Batch]:
-        return self.epoch(0)
+        """Raw batches for scoring. Ranks take turns, so that each batch is the one a single process would score."""
+        return self.store.load(self._split(self.rows)[ranks.RANK :: ranks.COUNT], ())
 
-    def epoch(self, epoch: int, start: int = 0) -> Iterator[Batch]:
-        """Raw batches. Their order depends only on the seed and the epoch, so a resumed run can skip to `start`."""
-        seed = () if self.seed is None else (self.seed, epoch)
-        rows = np.random.RandomState(seed).permutation(self.rows) if seed else self.rows
-        return self.store.load(torch.from_numpy(rows).to(self.store.where).split(self.sizes)[start:], seed)
+    def steps(self, epoch: int, start: int, accumulate: int) -> Iterator[list[tuple[Batch, float, float]]]:
+        """For each optimizer step, its minibatches: (raw batch, share of the gradient, samples that it counts for).
 
-    def steps(self, epoch: int, start: int, accumulate: int) -> Iterator[list[tuple[Batch, float]]]:
-        """The minibatches of each optimizer step, with each one's share of the step's samples."""
-        batches = self.epoch(epoch, start)
-        while step := list(islice(batches, accumulate)):
-            samples = sum(len(targets) for _, targets in step)
-            yield [(batch, len(batch[1]) / samples) for batch in step]
+        The order depends only on the seed and the epoch, so a resumed run can skip to the batch `start`.
+        """
+        order = self._split(np.random.RandomState((self.seed, epoch)).permutation(self.rows))[start:]
+        mine = [_part_for_this_rank(rows) for rows in order]
+        loaded = zip(self.store.load([rows for rows, _ in mine], (self.seed, epoch)), (count for _, count in mine))
+        for first in range(start, len(self), accumulate):
+            per_rank = sum(self.sizes[first : first + accumulate]) / ranks.COUNT
+            if step := [(batch, count / per_rank, count) for batch, count in islice(loaded, accumulate)]:
+                yield step
+
+    def first(self) -> Batch:
+        return next(self.store.load(self._split(self.rows)[:1], ()))
+
+    def _split(self, rows: np.ndarray) -> Sequence[Tensor]:
+        return torch.from_numpy(rows).to(self.store.where).split(self.sizes)
 
     def prepare(self, inputs: Any, targets: Tensor) -> Batch:
         if self.augment:
             inputs, targets = self.augment(inputs, targets)
         return self.normalize(inputs), targets
 
-    def in_order(self) -> "Batches":
-        """The same samples for scoring: not shuffled, not augmented."""
-        return replace(self, seed=None, augment=None)
+    def unaugmented(self) -> "Batches":
+        return replace(self, augment=None)
 
     def examples(self) -> list[tuple[Tensor, str]]:
         """A few raw samples with their labels; images as bytes."""
-        (inputs, targets), spec = next(iter(self)), self.spec
+        (inputs, targets), spec = self.first(), self.spec
         inputs = (inputs * (255 / spec.white)).byte() if spec.white else inputs
         labels = [spec.classes[y] if spec.classes else str(y) for y in spec.in_target_units(targets.cpu()).tolist()]
         return list(zip(inputs[:16].cpu(), labels))
+
+
+def _part_for_this_rank(rows: Tensor) -> tuple[Tensor, float]:
+    if ranks.COUNT == 1 or len(rows) < 2 * ranks.COUNT:  # too few to divide: each rank computes the same gradient
+        return rows, rows.shape[0] / ranks.COUNT
+    part = rows.tensor_split(ranks.COUNT)[ranks.RANK]
+    return part, len(part)
 
 
 @dataclass

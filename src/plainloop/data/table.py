@@ -33,7 +33,12 @@ def table(
         raise UserError(f"{path} has no data rows below its header.")
     semicolons, target = chunks[0][1], find(target, cells)
     del chunks
-    chosen: dict[str, Any] = {"number": numbers, "category": categories, "ignored": ignore, "group": [group] * (group is not None)}
+    chosen: dict[str, Any] = {
+        "number": numbers,
+        "category": categories,
+        "ignored": ignore,
+        "group": [group] * (group is not None),
+    }
     forced = {find(name, cells): kind for kind, names in chosen.items() for name in names or ()}
     kinds = {name: forced.get(name) or kind_of("" if name == target else name, cells[name]) for name in cells}
     if kinds[target] != "number":

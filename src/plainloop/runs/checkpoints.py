@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from plainloop.errors import UserError
 from plainloop.runs.files import write_atomic
@@ -17,9 +16,9 @@ def path_of(folder: Path, name: str) -> Path:
     return folder / "checkpoints" / f"{name}.pt"
 
 
-def save(folder: Path, checkpoint: dict[str, Any], names: list[str], on_cpu: bool = True) -> None:
+def save(folder: Path, checkpoint: dict[str, Any], names: list[str]) -> None:
     buffer = io.BytesIO()  # torch would hide a full disk behind a RuntimeError
-    torch.save(checkpoint if on_cpu else tree_map_only(torch.Tensor, torch.Tensor.cpu, checkpoint), buffer)
+    torch.save(checkpoint, buffer)
     path_of(folder, "last").parent.mkdir(exist_ok=True)
     for name in names:
         write_atomic(path_of(folder, name), buffer.getbuffer(), durable=True)

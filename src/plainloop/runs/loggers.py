@@ -1,6 +1,8 @@
 """Mirror a run to Weights & Biases. The local files are the record, so W&B can never cost a run."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -43,7 +45,7 @@ class WandbLogger:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        self.folder, self.upload = folder, upload or []
+        self.folder, self.upload, self.trouble = folder, upload or [], ""
         self.mode = choose_mode(mode)
         settings = {
             "init_timeout": START_TIMEOUT_S,
@@ -69,29 +71,42 @@ class WandbLogger:
         self.run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
 
     def log(self, row: dict[str, Any]) -> None:
-        self.run.log(row)
+        with self._surviving():
+            self.run.log(row)
 
     def finish(self, summary: dict[str, Any], exit_code: int, uploads: dict[str, Any]) -> str | None:
-        import wandb
-
-        if "samples" in self.upload and uploads:
-            rows = [[wandb.Image(x) if x.ndim == 3 else str(x.tolist()), y] for x, y in uploads["samples"]()]
-            self.run.log({"samples": wandb.Table(columns=["input", "target"], data=rows)})
-        for kind in {"weights", "code"}.intersection(self.upload, uploads):
-            artifact = wandb.Artifact(f"{kind}-{self.run.id}", type="model" if kind == "weights" else "code")
-            for name, path in uploads[kind].items():
-                artifact.add_file(str(path), name)
-            self.run.log_artifact(artifact)
-        self.run.summary.update(summary)
         url = self.run.url if self.mode == "online" else None
-        try:
+        with self._surviving():
+            self.run.summary.update(summary)
+            self._upload({kind: content for kind, content in uploads.items() if kind in self.upload})
+        with self._surviving():
             self.run.finish(exit_code)
-        except TimeoutError:
-            WandbLogger.server_down = True
-            return f"W&B did not get everything. Send the rest with: {sync_command(self.folder)}"
+        if self.trouble:
+            return f"W&B did not get everything ({self.trouble}). Send the rest with: {sync_command(self.folder)}"
         if self.mode == "offline":
             return f"W&B is offline. To upload this run: {sync_command(self.folder)}"
         return url and f"W&B: {url}"
+
+    def _upload(self, uploads: dict[str, Any]) -> None:
+        import wandb
+
+        for kind, content in uploads.items():
+            if kind == "samples":
+                rows = [[wandb.Image(x) if x.ndim == 3 else str(x.tolist()), label] for x, label in content()]
+                self.run.log({"samples": wandb.Table(columns=["input", "target"], data=rows)})
+                continue
+            artifact = wandb.Artifact(f"{kind}-{self.run.id}", type="model" if kind == "weights" else "code")
+            for name, path in content.items():
+                artifact.add_file(str(path), name)
+            self.run.log_artifact(artifact)
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the client raises many kinds, for a dead server or its own dead process
+            self.trouble = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:120]}"
+            WandbLogger.server_down |= isinstance(error, TimeoutError)
 
 
 def sync_command(folder: Path) -> str:

@@ -1,5 +1,6 @@
 """How a run came about: command, commit, uncommitted changes, versions and hardware. Never the environment."""
 
+import os
 import platform
 import shlex
 import shutil
@@ -12,6 +13,7 @@ from typing import Any
 import psutil
 import torch
 
+from plainloop import ranks
 from plainloop.device import Device
 from plainloop.job import CONF, PACKAGE, Job
 from plainloop.runs.identity import code_files
@@ -22,7 +24,11 @@ PACKAGES = ("plainloop", "torch", "torchvision", "numpy", "hydra-core", "omegaco
 
 def program(command: tuple[str, ...]) -> str:
     """What the user typed to start training."""
-    return "python -m src.train" if command[0].endswith("train.py") else "plainloop train"
+    checkout = command[0].endswith("train.py")
+    if ranks.COUNT > 1:
+        script = "-m src.train" if checkout else "--no-python plainloop train"
+        return f"torchrun --nproc-per-node={os.environ['LOCAL_WORLD_SIZE']} {script}"
+    return "python -m src.train" if checkout else "plainloop train"
 
 
 def provenance(job: Job, device: Device) -> tuple[dict[str, Any], str]:
@@ -44,6 +50,7 @@ def provenance(job: Job, device: Device) -> tuple[dict[str, Any], str]:
         },
         "precision": device.precision,
         "threads": device.threads,
+        "ranks": ranks.COUNT,
     }
     return facts, diff
 

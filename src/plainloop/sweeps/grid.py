@@ -1,6 +1,7 @@
 """`plainloop train -m`: every combination of the listed values, then the leaderboard."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -55,6 +56,8 @@ def _again(sweeper: Any, folder: Path) -> str:
 @contextmanager
 def launching(sweeper: Any, folder: Path) -> Iterator[Any]:
     """Hold the sweep's folder, and yield a launcher that is closed however the sweep ends."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        raise UserError("-m does not go with torchrun: every rank would start the whole sweep. Drop one of the two.")
     if (folder / "result.json").exists():
         raise UserError(f"{shown(folder)} holds a single run, not a sweep. Choose another name.")
     with locked(folder):

@@ -3,20 +3,18 @@
 import multiprocessing
 import os
 import signal
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from pathlib import Path
-from unittest.mock import patch
 
 import joblib
 import psutil
 from pydantic import PositiveInt
 
 from plainloop.errors import UserError
-from plainloop.job import PACKAGE, Job
+from plainloop.job import Job
 from plainloop.runs.folder import record_failure
 from plainloop.runs.loggers import WandbLogger
 from plainloop.runs.signals import stop_requests
@@ -54,7 +52,7 @@ class Launcher:
         if START_METHOD == "forkserver":  # it imports torch once for all workers, while the jobs are composed
             from multiprocessing import forkserver
 
-            with patch.dict(os.environ, PYTHONPATH=os.pathsep.join([str(PACKAGE.parent), *sys.path])):
+            with worker.same_imports():
                 forkserver.set_forkserver_preload(PRELOAD)
                 forkserver.ensure_running()
 

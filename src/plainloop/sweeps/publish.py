@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
@@ -10,7 +11,7 @@ from typing import Any
 from plainloop.config import build
 from plainloop.reports.compare import Comparison
 from plainloop.runs.folder import shown
-from plainloop.runs.loggers import FINISH_TIMEOUT_S, WandbLogger, sync_command
+from plainloop.runs.loggers import START_TIMEOUT_S, WandbLogger, sync_command
 
 
 def publish(comparison: Comparison, folder: Path, node: dict[str, Any]) -> None:
@@ -25,7 +26,7 @@ def publish(comparison: Comparison, folder: Path, node: dict[str, Any]) -> None:
 
     records, run = comparison.records, logger.run
     rows = [[str(value) if key in comparison.keys else value for key, value in record.items()] for record in records]
-    logger.log({"leaderboard": wandb.Table(columns=list(records[0]), data=rows)})
+    _in_time(lambda: logger.log({"leaderboard": wandb.Table(columns=list(records[0]), data=rows)}))
     place = run.entity, run.project, run.group
     note = logger.finish({}, 0, {})
     links = folder / "wandb"  # neither `wandb sync` nor `wandb leet` looks into nested folders, but both follow links
@@ -35,26 +36,26 @@ def publish(comparison: Comparison, folder: Path, node: dict[str, Any]) -> None:
     if logger.mode == "online" and not WandbLogger.server_down:
         print(note)
         if find_spec("wandb_workspaces") and (monitor := comparison.boards[0].monitor):
-            print(_in_time(lambda: f"W&B view: {save_view(*place, monitor, comparison.keys)}"))
+            print("W&B view:", _in_time(lambda: save_view(*place, monitor, comparison.keys)))
     if any(links.glob("offline-run-*")) or WandbLogger.server_down:
         print(f"Upload the sweep to W&B: {sync_command(folder)}")
     print(f"Browse it in the terminal: wandb leet {shown(links)}")
 
 
-def _in_time(request: Any) -> str:
-    """A view is a nicety: neither an error nor a dead server may hold up the sweep's end."""
-    answer = ["The W&B view was not saved: the server did not answer."]
+def _in_time(request: Callable[[], Any]) -> Any:
+    """The answer, or why there is none. These requests have no time limit of their own."""
+    answers: list[Any] = ["not saved: the server did not answer"]
 
     def ask() -> None:
         try:
-            answer.append(request())
+            answers.append(request())
         except Exception as error:
-            answer.append(f"The W&B view was not saved: {error}")
+            answers.append(f"not saved: {error}")
 
     thread = Thread(target=ask, daemon=True)
     thread.start()
-    thread.join(FINISH_TIMEOUT_S)
-    return answer[-1]
+    thread.join(START_TIMEOUT_S)
+    return answers[-1]
 
 
 def save_view(entity: str, project: str, group: str, monitor: str, keys: list[str]) -> str:
@@ -65,7 +66,9 @@ def save_view(entity: str, project: str, group: str, monitor: str, keys: list[st
         panels.LinePlot(x="step", y=[y], groupby_aggfunc="mean", groupby_rangefunc="stddev")
         for y in (monitor, "train/loss")
     ]
-    axes: list[Any] = [panels.Config(key if "." in key else f"choices.{key}") for key in keys if not key.startswith("(")]
+    axes: list[Any] = [
+        panels.Config(key if "." in key else f"choices.{key}") for key in keys if not key.startswith("(")
+    ]
     columns = [panels.ParallelCoordinatesPlotColumn(metric=axis) for axis in [*axes, panels.SummaryMetric(monitor)]]
     plots: list[Any] = [
         *lines,

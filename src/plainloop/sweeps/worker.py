@@ -6,13 +6,14 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-from plainloop.errors import Diverged, Interrupted, Refused, UserError
-from plainloop.job import Job
+from plainloop.errors import UserError
+from plainloop.job import PACKAGE, Job
 from plainloop.runs import files
 from plainloop.runs.folder import earlier_result, explain, record_failure, require_same_run
 from plainloop.runs.identity import settings_of
@@ -26,6 +27,11 @@ class Outcome:
     result: dict[str, Any] = field(default_factory=dict)
     error: str = ""
     server_down: bool = field(default_factory=lambda: WandbLogger.server_down)
+
+
+def same_imports() -> AbstractContextManager:
+    """Processes started inside this block import the plainloop and the user's modules that this one does."""
+    return patch.dict(os.environ, PYTHONPATH=os.pathsep.join([str(PACKAGE.parent), *sys.path]))
 
 
 def start() -> None:
@@ -98,7 +104,7 @@ def run(job: Job, slot: int = 0, server_down: bool = False) -> Outcome:
         result = train(job)
         return Outcome("skipped" if result == before else "finished", result)
     except (Exception, SystemExit) as error:
-        status = {Diverged: "diverged", Interrupted: "interrupted", Refused: "refused"}.get(type(error), "failed")  # type: ignore[arg-type]
+        status = getattr(error, "run_status", "failed")
         if status == "failed":
             record_failure(job, error)
         return Outcome(status, error=explain(error)[0].partition("\n")[0])
