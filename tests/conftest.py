@@ -1,8 +1,12 @@
 """Every test runs in its own folder, on one thread, with no W&B account and no way out but loopback."""
 
+import io
 import os
+import pickle
 import sys
+import tarfile
 
+import numpy as np
 import pytest
 
 for name in [
@@ -10,6 +14,7 @@ for name in [
 ]:
     del os.environ[name]
 os.environ |= {"OMP_NUM_THREADS": "1", "NETRC": os.devnull, "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1"}
+os.environ["PYTHONPATH"] = os.path.dirname(__file__)
 os.environ |= {"http_proxy": "http://127.0.0.1:9", "https_proxy": "http://127.0.0.1:9", "no_proxy": "127.0.0.1"}
 
 
@@ -39,3 +44,23 @@ def pytest_runtest_setup(item):
 
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
+
+
+@pytest.fixture
+def fake_cifar(monkeypatch):
+    """Writes a small archive in CIFAR-10's format, which torchvision's checksums would refuse."""
+
+    def make(root):
+        monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
+        pixels = np.random.default_rng(0).integers(0, 256, (6, 10, 3072), np.uint8)
+        names = [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]
+        files = {name: {"data": data, "labels": list(range(10))} for name, data in zip(names, pixels)}
+        os.makedirs(root, exist_ok=True)
+        with tarfile.open(f"{root}/cifar-10-python.tar.gz", "w:gz") as archive:
+            for name, content in (files | {"batches.meta": {"label_names": list("abcdefghij")}}).items():
+                member, data = tarfile.TarInfo(f"cifar-10-batches-py/{name}"), pickle.dumps(content)
+                member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+        return pixels
+
+    return make

@@ -21,6 +21,7 @@ from plainloop import cli
 
 ROOT = Path(__file__).resolve().parents[1]
 MAIN = [sys.executable, str(ROOT / "src/train.py")]
+FRAGILE = "model._target_=samples.Fragile"
 
 
 def command(line):

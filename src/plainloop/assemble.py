@@ -36,8 +36,12 @@ def load_data(config: Config, reuse: bool = False) -> Prepared:
         return _prepared(json.dumps(node_of(config, "data")), task, splitting_of(config))
     finally:
         if not reuse:
-            _prepared.cache_clear()
-            _source.cache_clear()
+            forget_data()
+
+
+def forget_data() -> None:
+    _prepared.cache_clear()
+    _source.cache_clear()
 
 
 @lru_cache(maxsize=1)

@@ -57,6 +57,11 @@ def dataset(
     return Source(store, targets, classes, given, groups if group else None, hashes=hashes, notes=notes)
 
 
+def samples_of(dataset: Any) -> Iterator[Any]:
+    """Plain iteration would run past a map-style dataset's length."""
+    return iter(dataset) if isinstance(dataset, IterableDataset) else map(dataset.__getitem__, range(len(dataset)))
+
+
 @contextmanager
 def own_randomness() -> Iterator[None]:
     """Without workers, samples are drawn in this process, whose generators belong to dropout."""
@@ -223,7 +228,7 @@ class Iterated(Streamed):
     def scan(self) -> Iterator[Any]:
         for part in self.parts:
             self.lengths.append(0)
-            for sample in part:
+            for sample in samples_of(part):
                 self.lengths[-1] += 1
                 yield self.reader.summary(sample)
 
@@ -232,7 +237,9 @@ class Iterated(Streamed):
         for i, rows in enumerate(batches):
             with own_randomness():
                 reseed(seed, i)
-                stream = stream or iter(self.parts[np.searchsorted(np.cumsum(self.lengths), int(rows[0]), "right")])
+                stream = stream or samples_of(
+                    self.parts[np.searchsorted(np.cumsum(self.lengths), int(rows[0]), "right")]
+                )
                 samples = list(islice(stream, len(rows)))
             if samples:
                 yield self.finish(*self.reader.batch(samples))

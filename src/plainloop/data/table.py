@@ -11,7 +11,6 @@ from plainloop.data.cells import Marks, categories, category_key, decimal_mark, 
 from plainloop.data.source import Source, hash_bytes
 from plainloop.data.table_files import Cells, plain, read_chunks
 from plainloop.errors import UserError, suggest
-from plainloop.settings import Task
 
 MAX_CATEGORIES = 100  # per column; rarer values share the code of an unseen one
 Names = list[str | int] | None
@@ -20,7 +19,6 @@ Names = list[str | int] | None
 def table(
     path: str,
     target: str | int,
-    task: Task,
     group: str | int | None = None,
     numbers: Names = None,
     categories: Names = None,

@@ -30,7 +30,9 @@ def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def settings_of(config: dict[str, Any]) -> dict[str, Any]:
-    return {k: v for k, v in flatten(config).items() if k not in FREE and not k.startswith("logger.")}
+    """The keys that can change the result. 0 and 0.0 are one value."""
+    kept = {k: v for k, v in flatten(config).items() if k not in FREE and not k.startswith("logger.")}
+    return {k: int(v) if isinstance(v, float) and v.is_integer() and abs(v) < 1e9 else v for k, v in kept.items()}
 
 
 def changed_settings(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -125,7 +125,7 @@ class HydraLauncher:
                     raise KeyboardInterrupt
 
     def close(self, at_once: bool) -> None:
-        pass
+        import_module("plainloop.assemble").forget_data()
 
 
 def _run_numbered(jobs: list[Job], _: Any) -> Outcome:

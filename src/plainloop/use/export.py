@@ -25,6 +25,8 @@ def main(arguments: list[str]) -> None:
     pipeline, spec, folder = trained.pipeline, trained.spec, trained.folder / "export"
     if spec.several_inputs:
         raise UserError("export takes one input tensor, and this model takes several. Use torch.export on it directly.")
+    for parameter in pipeline.parameters():
+        parameter.data = parameter.data.contiguous()  # the file format expects the usual layout
     free_batch = ({0: torch.export.Dim.DYNAMIC},)
     program = torch.export.export(pipeline, (_example(spec, 4),), dynamic_shapes=free_batch)
     folder.mkdir(exist_ok=True)

@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from plainloop.config import build
 from plainloop.data import arrays, images
-from plainloop.data.dataset import Reader
+from plainloop.data.dataset import Reader, samples_of
 from plainloop.data.source import chunks
 from plainloop.data.spec import Spec
 from plainloop.data.stores import Mapped
@@ -146,7 +146,7 @@ def _dataset(dataset: Any, trained: "Trained", labelled: bool) -> Iterator[Chunk
     keys = trained.config["data"]
     collate = build("data.collate", keys["collate"]) if keys.get("collate") else None
     reader = Reader(keys.get("target") or "target", keys.get("group"), collate, needs_targets=labelled)
-    samples = iter(dataset) if hasattr(dataset, "__iter__") else map(dataset.__getitem__, range(len(dataset)))
+    samples = samples_of(dataset)
     while batch := list(islice(samples, 2 * keys["batch_size"])):
         inputs, targets = reader.batch(batch)
         yield Chunk(inputs, targets.numpy() if labelled else None)

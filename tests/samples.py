@@ -1,0 +1,65 @@
+"""Datasets and a model for the tests to name in `_target_`."""
+
+import os
+import random
+import signal
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, IterableDataset
+
+from plainloop.models.mlp import MLP
+
+
+class Pairs(Dataset):
+    """Noisy under each of the three global generators."""
+
+    classes = ("low", "high")
+
+    def __init__(self, count=120, first=0):
+        self.count, self.first = count, first
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, i):
+        noise = 0.1 * (random.random() + np.random.rand() + torch.rand(3))
+        return torch.tensor([i % 2 * 2 - 1, (i + self.first) / 100, 0]) + noise, i % 2
+
+
+class Dicts(Pairs):
+    def __getitem__(self, i):
+        x, y = super().__getitem__(i)
+        return {"left": x[:1].double().numpy(), "right": x[1:], "label": y, "patient": f"p{i // 6}"}
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return (Pairs()[i] for i in torch.randperm(100).tolist())
+
+
+class TwoInputs(torch.nn.Linear):
+    def __init__(self, num_classes):
+        super().__init__(3, num_classes)
+
+    def forward(self, inputs):
+        return {"logits": super().forward(torch.cat([inputs["left"], inputs["right"]], 1))}
+
+
+class Fragile(MLP):
+    """Meets the faults named in a file such as fault-seed0-40 or fault-rank1-40, once, at that minibatch."""
+
+    calls = 0
+
+    def forward(self, inputs):
+        self.calls += torch.is_grad_enabled()
+        who = f"rank{os.environ['RANK']}" if "RANK" in os.environ else f"seed{torch.initial_seed()}"
+        if torch.is_grad_enabled() and (fault := Path(f"fault-{who}-{self.calls}")).exists():
+            names = fault.read_text().split()
+            fault.unlink()
+            for name in names:
+                if name == "raise":
+                    raise ZeroDivisionError("planted")
+                os.killpg(0, signal.SIGINT) if name == "CTRL-C" else signal.raise_signal(signal.Signals[name])
+        return super().forward(inputs)

@@ -1,0 +1,101 @@
+"""Secrets stay out of a run folder, and a stranger's folder runs no code."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from helpers import ROOT, command, error_of, result, snapshot, train, write
+
+from plainloop.runs.redact import MASK, redact, redact_text
+
+OPENERS = [
+    "evaluate run=outputs/run",
+    "export run=outputs/run",
+    "predict run=outputs/run input=x.npy output=x.csv",
+    "train resume=outputs/run trainer.epochs=3",
+]
+
+
+def test_planted_keys_reach_no_file_and_the_diff_holds_source_and_config_only():
+    for name in ("src", "conf"):
+        shutil.copytree(ROOT / name, name, ignore=shutil.ignore_patterns("__pycache__"))
+    write("notes.txt", "old")
+    git = "git -c user.name=test -c user.email=test@example.invalid"
+    subprocess.run(f"git init -q && git add . && {git} commit -qm start", shell=True, check=True)
+    secrets = [f"planted{i}secret0123456789" for i in range(6)]
+    write("notes.txt", secrets[0])
+    source = f"""
+        from plainloop.models.mlp import MLP
+        API_KEY = "{secrets[1]}"
+        def net(input_shape, num_outputs, hf_token, password, note):
+            return MLP(input_shape, num_outputs)
+    """
+    write("src/plainloop/models/new.py", source)
+    note = "${oc.env:SERVICE_API_KEY}"
+    write("conf/model/new.yaml", f"_target_: plainloop.models.new.net\nhf_token: {secrets[2]}\nnote: {note}")
+    line = [
+        sys.executable,
+        "-m",
+        "src.train",
+        "model=new",
+        f"+model.password={secrets[3]}",
+        "name=run",
+        "trainer.epochs=1",
+    ]
+    environment = os.environ | {"SERVICE_API_KEY": secrets[4], "ANYTHING": secrets[5], "WANDB_API_KEY": "5" * 40}
+    subprocess.run([*line, "logger.mode=offline"], env=environment, check=True, capture_output=True)
+    run = Path("outputs/run")
+    stored = b"".join(snapshot(run).values())
+    assert [secret for secret in [*secrets, "5" * 40] if secret.encode() in stored] == []
+    diff, facts = (run / "code.diff").read_text(), result(run)["provenance"]
+    assert "+def net(" in diff and "conf/model/new.yaml" in diff and "notes.txt" not in diff
+    assert b"def net(" not in b"".join(snapshot(run / "wandb").values())
+    assert facts["commit"] == subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
+    assert (
+        facts["command"].startswith("python -m src.train model=new") and facts["versions"]["torch"] in torch.__version__
+    )
+    assert "is a secret" in error_of(command, "train resume=outputs/run trust=plainloop.models.new.net")
+
+
+def test_redaction_leaves_ordinary_settings_alone():
+    plain = {"pad_token": "<pad>", "num_tokens": 9, "sort_key": "length", "path": "/a=b/c.csv", "tokens": True}
+    assert redact(plain) == plain
+    assert redact_text("postgres://me:hunter2@host/db") == f"postgres://{MASK}@host/db"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"_target_": "trap.Net"},
+        {"hidden": [{"_target_": "trap.Net"}]},
+        {"activation": "${oc.env:HOME}"},
+        {"activation": "\\${oc.env:HOME}"},
+    ],
+)
+def test_a_stored_config_imports_and_resolves_nothing(change):
+    path = train() / "config.yaml"
+    write("trap.py", "open('sprung', 'w')")
+    config = yaml.safe_load(path.read_text())
+    path.write_text(yaml.safe_dump(config | {"model": config["model"] | change, "trust": ["trap.Net"]}))
+    for opener in [*OPENERS, f"{OPENERS[0]} --config-dir ."]:
+        assert ("none of your configs names" if "trap" in str(change) else "${") in error_of(command, opener)
+    assert not Path("sprung").exists()
+
+
+class Trap:
+    def __reduce__(self):
+        return open, ("sprung", "w")
+
+
+def test_a_checkpoint_runs_no_code():
+    run = train()
+    for name in ("last", "best"):
+        torch.save({"model": Trap()}, run / f"checkpoints/{name}.pt")
+    for opener in [*OPENERS, "train init_from=outputs/run"]:
+        assert "could run code" in error_of(command, opener)
+    assert not Path("sprung").exists()

@@ -1,0 +1,114 @@
+"""The real W&B client: offline runs are read back, and online ones go to a loopback stand-in."""
+
+import json
+import os
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+import wandb
+from helpers import FRAGILE, ROOT, command, error_of, finish, result, rows, start, train, words, write
+from wandb_server import Server
+
+from plainloop.runs import loggers
+
+PATH = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
+
+
+@pytest.fixture
+def server(monkeypatch):
+    stand_in = Server()
+    monkeypatch.setenv("WANDB_BASE_URL", stand_in.url)
+    monkeypatch.setattr(loggers.WandbLogger, "server_down", False)
+    wandb.teardown()
+    yield stand_in
+    wandb.teardown()
+    stand_in.stop()
+
+
+def shell(line, server):
+    done = subprocess.run(
+        line, shell=True, env=os.environ | PATH | server.env, capture_output=True, text=True, timeout=90
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def sync(output, server):
+    shell("wandb sync " + output.rpartition("wandb sync ")[2].splitlines()[0], server)
+
+
+def history(run):
+    return [{k: v for k, v in row.items() if not k.startswith("_")} for row in run["history"].values()]
+
+
+def test_offline_makes_no_request_and_a_resumed_run_syncs_as_one(server):
+    options = f"logger=wandb {FRAGILE} trainer.epochs=6 optimizer.lr=0.2"
+    write("fault-seed0-60", "SIGTERM")
+    error_of(train, options, "'my run'")
+    output, folder = command(f"train {words(options, repr('my run'))}"), Path("outputs/my run")
+    assert server.received == []
+    first = sorted(folder.glob("wandb/offline-run-*/*.wandb"))[0]
+    records = [json.loads(line) for line in shell(f"wandb leet inspect --json '{first}'", server).splitlines()]
+    assert [r["exit"]["exit_code"] for r in records if "exit" in r] == [130]
+    assert [r["metric"]["step_metric"] for r in records if "metric" in r][0] == "step"
+    sync(output, server)
+    (run,) = server.runs.values()
+    assert history(run) == rows(folder) and run["exitcode"] == 0
+    assert run["summary"].items() >= result(folder)["metrics"].items()
+    assert run["summary"]["epoch"] == result(folder)["best_epoch"] < 6
+    assert run["config"]["choices"]["optimizer"] == "sgd" and run["config"]["optimizer"]["lr"] == 0.2
+    assert set(run["files"]) <= {"config.yaml", "wandb-summary.json"} and not server.artifacts
+
+
+def test_an_online_sweep_is_one_group_with_a_leaderboard_and_a_view(server):
+    sweep = start("-m logger=wandb optimizer.lr=0.1,1e30 seed=0,1 model.hidden=[8]", env=os.environ | server.env)
+    assert "W&B view: http" in finish(sweep, 1)
+    runs = {run["displayName"]: run for run in server.runs.values()}
+    leaderboard = runs.pop("leaderboard")
+    assert leaderboard["summary"]["leaderboard"]["nrows"] == 2
+    assert {run["groupName"] for run in server.runs.values()} == {"run"}
+    assert [runs[name]["exitcode"] for name in sorted(runs)] == [0, 0, 1, 1]
+    assert all(history(run) == rows(Path("outputs/run", name)) for name, run in runs.items() if "0.1" in name)
+    assert len({run["config"]["setting"] for run in runs.values()}) == 2
+    assert "setting" in server.views[0]["spec"] and "optimizer" in server.views[0]["spec"]
+
+
+def test_one_command_syncs_an_offline_sweep(server):
+    output = command(f"train {words('-m hydra/launcher=basic logger=wandb seed=0,1', 'run')}")
+    assert "wandb leet outputs/run/wandb" in output
+    sync(output, server)
+    assert sorted(len(run["history"]) for run in server.runs.values()) == [1, 4, 4]
+
+
+def test_uploads_happen_on_request(server):
+    sync(command(f"train {words('logger=wandb logger.upload=[samples,weights,code]', 'run')}"), server)
+    assert sorted(name.partition("-")[0] for name in server.artifacts) == ["code", "run", "weights"]
+
+
+@pytest.mark.parametrize("when", ["before", "during"])
+def test_a_dead_server_is_waited_for_once_and_costs_no_metrics(server, monkeypatch, when):
+    monkeypatch.setenv("WANDB_API_KEY", server.env["WANDB_API_KEY"])
+    monkeypatch.setattr(loggers, "START_TIMEOUT_S" if when == "before" else "FINISH_TIMEOUT_S", 1)
+    log = loggers.WandbLogger.log
+    monkeypatch.setattr(loggers.WandbLogger, "log", lambda self, row: server.stop() or log(self, row))
+    if when == "before":
+        server.stop()
+    output = command(f"train {words('logger=wandb', 'run')}")
+    assert [path.name[:11] for path in train("logger=wandb", "next").glob("wandb/*run-*")] == ["offline-run"]
+    mended = Server()
+    sync(output, mended)
+    mended.stop()
+    assert [history(run) for run in mended.runs.values()] == [rows(Path("outputs/run"))]
+
+
+def test_the_agents_values_reach_hydra(server):
+    Path("src").symlink_to(ROOT / "src")
+    server.sweep = (ROOT / "conf/wandb_agent.yaml").read_text()
+    values = {"optimizer.lr": {"value": 0.0125}, "model.dropout": {"value": 0.3}}
+    server.commands = [{"type": "run", "run_id": "fromagent", "program": "", "args": values}]
+    shell("wandb agent --count 1 lab/plainloop/sweep", server)
+    (folder,) = Path("outputs").iterdir()
+    assert rows(folder)[0]["batch/lr"] == 0.0125 and list(server.runs) == [result(folder)["id"]] == ["fromagent"]
+    assert server.runs["fromagent"]["config"]["model"]["dropout"] == 0.3
