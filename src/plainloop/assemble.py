@@ -21,6 +21,7 @@ from plainloop.data.spec import Spec
 from plainloop.device import Device, seed_everything
 from plainloop.errors import UserError, suggest
 from plainloop.finetune import start_from
+from plainloop.imports import import_quickly
 from plainloop.losses import Criterion, class_weights, task_of
 from plainloop.models.probe import probe
 from plainloop.optim import Average, Schedule, parameter_groups
@@ -125,6 +126,7 @@ def assemble(config: Config, prepared: Prepared, device: Device, fresh: bool) ->
     named = [*model.named_parameters(), *criterion.named_parameters("criterion")]
     groups = parameter_groups(named, trainer.param_groups)
     fused = {"fused": True} if config["optimizer"]["_target_"].endswith((".SGD", ".Adam", ".AdamW")) else {}
+    import_quickly("torch._dynamo")  # every torch optimizer imports it
     optimizer = build("optimizer", config["optimizer"], params=groups, **fused)
     for key in {key for rule in trainer.param_groups for key in rule} - {"match", *optimizer.defaults}:
         raise UserError(f"trainer.param_groups: the optimizer has no {key}. {suggest(key, optimizer.defaults)}")

@@ -2,11 +2,11 @@
 
 import os
 import sys
-from importlib import import_module
 
 from hydra.errors import OverrideParseException
 
 from plainloop.errors import Diverged, Interrupted, UserError, disk_errors, suggest
+from plainloop.imports import import_quickly
 
 USAGE = """\
 plainloop train [-m] OVERRIDES                        train, or sweep with -m; see plainloop train --help
@@ -33,7 +33,7 @@ def main(argv: list[str] | None = None) -> None:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command}. {suggest(command, COMMANDS)}")
         with disk_errors():
-            import_module(f"plainloop.{COMMANDS[command]}").main(arguments)
+            import_quickly(f"plainloop.{COMMANDS[command]}").main(arguments)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(Interrupted.exit_code)

@@ -16,6 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from plainloop.arguments import quoted, take, take_config_dir
 from plainloop.errors import UserError, suggest
+from plainloop.imports import import_quickly
 from plainloop.job import CONF, Job
 from plainloop.runs.identity import flatten
 
@@ -48,9 +49,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _train(job: Job) -> None:
-    from plainloop.train import train
-
-    train(job)
+    import_quickly("plainloop.train").train(job)
 
 
 def _resume(folder: Path, arguments: list[str]) -> None:

@@ -21,14 +21,7 @@ from plainloop.runs.signals import stop_requests
 from plainloop.sweeps import worker
 from plainloop.sweeps.worker import Outcome
 
-PRELOAD = [
-    "plainloop.train",
-    "plainloop.sweeps.worker",
-    "torch._dynamo",
-    "wandb",
-    "matplotlib.backends.backend_agg",
-    "matplotlib.figure",
-]
+START_METHOD = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
 
 
 class Worker:
@@ -43,9 +36,6 @@ class Worker:
             os.kill(self.pid.result(), number)
 
 
-START_METHOD = "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
-
-
 class Launcher:
     def __init__(self, workers: PositiveInt | None = None) -> None:
         self.size, self.workers = workers, list[Worker]()
@@ -53,7 +43,7 @@ class Launcher:
             from multiprocessing import forkserver
 
             with worker.same_imports():
-                forkserver.set_forkserver_preload(PRELOAD)
+                forkserver.set_forkserver_preload(["plainloop.sweeps.preload"])
                 forkserver.ensure_running()
 
     def check(self, jobs: list[Job]) -> list[Job]:
