@@ -44,7 +44,7 @@ def photos(arguments):
 
 
 def tables(arguments):
-    """Five folds over each file in --tables. scikit-learn gets the same folds, and trains on our validation rows too."""
+    """Five folds of each file in --tables. scikit-learn gets the same folds, and our validation rows too."""
     sys.path.insert(0, str(ROOT / "src"))
     import numpy as np
     from sklearn.linear_model import LogisticRegression

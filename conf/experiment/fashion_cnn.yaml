@@ -18,9 +18,11 @@ optimizer:
 scheduler:
   pct_start: 0.2
   anneal_strategy: linear
+augment:
+  crop_padding: 1
 loss:
   label_smoothing: 0.1
 data:
   val_size: 3000
 trainer:
-  epochs: 10
+  epochs: 16

@@ -49,10 +49,9 @@ def check(config: Config) -> None:
     """Check every key and value, and replace `auto` in trainer.monitor and trainer.monitor_mode."""
     for group, supplied in SUPPLIED.items():
         target = target_of(group, config.get(group))
-        if not config[group].get("_partial_"):
-            arguments(group, target, node_of(config, group), supplied, also_known=OURS.get(group, ()))
+        arguments(group, target, node_of(config, group), supplied, also_known=OURS.get(group, ()))
     for name, node in config["metrics"].items():
-        target_of(f"metrics.{name}", node)
+        arguments(f"metrics.{name}", target_of(f"metrics.{name}", node), node | {"_partial_": True})
     kinds: dict[str, Any] = {"seed": Seed, "accept_code_change": bool, "init_from": str | None}
     for key, kind in kinds.items():
         config[key] = checked(key, config[key], kind)

@@ -74,7 +74,7 @@ def arguments(
             kind = Any
         found[name] = checked(path, value, kind)
     required = [name for name, p in named.items() if p.default is p.empty and name not in {*found, *supplied}]
-    for name in required + [name for name, value in found.items() if value == "???"]:
+    for name in required * (not node.get("_partial_")) + [name for name, value in found.items() if value == "???"]:
         raise UserError(f"{key}.{name} needs a value. Add {key}.{name}=...")
     return found
 

@@ -66,7 +66,9 @@ class Pretrained(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[-2:] != (self.input_size, self.input_size):
             images = nn.functional.interpolate(images, self.input_size, mode="bilinear")
-        return self.head(prediction_of(self.backbone(images * self.scale + self.shift)))
+        features = prediction_of(self.backbone(images * self.scale + self.shift))
+        # The features' scale varies widely by backbone. Without it, one learning rate suits them all.
+        return self.head(nn.functional.layer_norm(features, features.shape[-1:]))
 
     def train(self, mode: bool = True) -> "Pretrained":
         super().train(mode)
