@@ -42,6 +42,9 @@ VARIANTS = {
     "empty rows": lambda text: text.replace("\n", "\n\n,,,,,,\n  \n", 9),
     "title": lambda text: "Plants, by kind\nkind,,,,,,\n\n" + text,
     "separator hint": lambda text: "sep=;\n" + german(text),
+    "total row": lambda text: text + "Total,900,,,,1e6,200\n",
+    "other unicode forms": lambda text: text.replace("white", "ｗhite.", 3),
+    "columns reversed": lambda text: "\n".join(",".join(line.split(",")[::-1]) for line in text.splitlines()),
     "upper case": str.upper,
     "mixed case": lambda text: text.replace("white", "White", 9).replace("rose", "ROSE", 5),
     "empty last column": lambda text: text.replace("\n", ",\n"),
@@ -85,8 +88,8 @@ def test_how_columns_are_read_is_printed_and_can_be_overridden():
 def test_imputation_and_categories_come_from_the_training_rows():
     write("t.csv", "x,c,kind\n1,a,u\n2,a,v\n9,b,u\n,b,v\n500,z,u\n")
     inputs, fitted = table("t.csv", "kind").encode(np.arange(4))
-    assert inputs.tolist() == [[1, 0, 1, 0], [2, 0, 1, 0], [9, 0, 0, 1], [2, 1, 0, 1], [500, 0, 0, 0]]
-    assert fitted["mean"] == [4, 0, 0, 0]
+    assert inputs.tolist() == [[1, 0, 1, 0], [1, 0, 2, 0], [0, 1, 9, 0], [0, 1, 2, 1], [0, 0, 500, 0]]
+    assert fitted["mean"] == [0, 0, 4, 0]
 
 
 @pytest.mark.parametrize(

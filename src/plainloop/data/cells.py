@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from plainloop.data.source import plain
 from plainloop.errors import UserError
 
 MISSING = ["na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>"]
@@ -126,5 +127,5 @@ def categories(cells: Any) -> tuple[np.ndarray, list[str]]:
 
 
 def category_key(text: str) -> str:
-    """Male, MALE and male are one category, as are 3 and 3.0. Single letters keep their case."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(text.casefold().split())) if len(text) > 1 else text
+    """Male, MALE and male. are one category, as are 3 and 3.0. Single letters keep their case."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain(text).removesuffix(".")) if len(text) > 1 else text

@@ -15,7 +15,7 @@ from PIL import Image, ImageCms, ImageOps
 from pydantic import PositiveInt
 from tqdm import tqdm
 
-from plainloop.data.source import CHUNK_BYTES, Source, cache_folder, hash_bytes
+from plainloop.data.source import CHUNK_BYTES, Source, cache_folder, hash_bytes, plain
 from plainloop.data.stores import open_array
 from plainloop.errors import UserError
 
@@ -38,7 +38,7 @@ def images(path: str, size: PositiveInt = 64, channels: Literal[1, 3] = 3, group
         raise UserError(f"{root} has no images in class folders. Lay them out as {root.name}/CLASS/photo.jpg.")
     outside = [name for name in names if name not in placed]
     notes = [f"Left out {len(outside):,} images outside any class folder, such as {name}" for name in outside[:1]]
-    classes = list({label.casefold(): label for split, label in placed.values() if split == "train"}.values())
+    classes = list({plain(label): label for split, label in placed.values() if split == "train"}.values())
     classes.sort()
     labels = class_indices([label for _, label in placed.values()], classes)
     splits, names = np.array([split for split, _ in placed.values()]), list(placed)
@@ -48,10 +48,10 @@ def images(path: str, size: PositiveInt = 64, channels: Literal[1, 3] = 3, group
 
 
 def class_indices(labels: list[str], classes: list[str]) -> np.ndarray:
-    index = {name.casefold(): i for i, name in enumerate(classes)}
-    if unknown := sorted({label for label in labels if label.casefold() not in index}):
+    index = {plain(name): i for i, name in enumerate(classes)}
+    if unknown := sorted({label for label in labels if plain(label) not in index}):
         raise UserError(f"The class folder {unknown[0]!r} is not among the training classes {classes[:20]}. Rename it.")
-    return np.array([index[label.casefold()] for label in labels])
+    return np.array([index[plain(label)] for label in labels])
 
 
 def _groups(names: list[str], pattern: str | None) -> np.ndarray | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import platformdirs
 
 CHUNK_BYTES = 2**22
+PADDING = ' \t\r\n\0\xa0\u202f\u200b\ufeff"'
 
 
 @dataclass
@@ -31,6 +33,11 @@ class Source:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("PLAINLOOP_CACHE") or platformdirs.user_cache_dir("plainloop"))
+
+
+def plain(name: Any) -> str:
+    """Names match whatever their case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).strip(PADDING).casefold().split())
 
 
 def chunks(inputs: Any, rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,5 +1,6 @@
 """`data=table`: a row per sample, a column as the target."""
 
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from plainloop.data.cells import Marks, categories, category_key, decimal_mark, kind_of, numbers
-from plainloop.data.source import Source, hash_bytes
-from plainloop.data.table_files import Cells, plain, read_chunks
+from plainloop.data.source import Source, hash_bytes, plain
+from plainloop.data.table_files import Cells, read_chunks
 from plainloop.errors import UserError, suggest
 
 MAX_CATEGORIES = 100  # per column; rarer values share the code of an unseen one
@@ -31,6 +32,7 @@ def table(
         raise UserError(f"{path} has no data rows below its header.")
     semicolons, target = chunks[0][1], find(target, cells)
     del chunks
+    cells, notes = _without_total(cells)
     chosen: dict[str, Any] = {
         "number": numbers,
         "category": categories,
@@ -48,7 +50,7 @@ def table(
 
     labels, keep = labels_of(columns[target])
     features = {
-        name: columns[name] for name, kind in kinds.items() if kind in ("number", "category") and name != target
+        name: column for name, column in columns.items() if kinds[name] in ("number", "category") and name != target
     }
     if not features or not len(keep):
         raise UserError(
@@ -61,7 +63,8 @@ def table(
         stored = {"target": target, "decimal": decimal, "columns": plan}
         return encode_rows(plan, features)[keep], {"table": stored, "mean": mean, "std": std}
 
-    notes = [f"  {name:24} {'target' if name == target else _reading(kinds[name], columns[name])}" for name in cells]
+    notes += ["Columns:"]
+    notes += [f"  {name:24} {'target' if name == target else _reading(kinds[name], columns[name])}" for name in cells]
     notes += [f"Left out {len(labels) - len(keep):,} rows with no target"] * (len(keep) < len(labels))
     groups = None
     if group is not None:
@@ -69,9 +72,19 @@ def table(
         groups = np.where(groups < 0, -1 - np.arange(len(groups)), groups)[keep]  # an empty cell is its own group
     hashes = _hash_rows(list(columns.values()))[keep]
     names = np.char.add("data row ", (keep + 1).astype(str)) if len(keep) <= 10**5 else None
-    return Source(
-        keep, labels[keep], groups=groups, names=names, hashes=hashes, encode=encode, notes=["Columns:", *notes]
-    )
+    return Source(keep, labels[keep], groups=groups, names=names, hashes=hashes, encode=encode, notes=notes)
+
+
+def _without_total(cells: Cells) -> tuple[Cells, list[str]]:
+    """A spreadsheet's last row may be its sums."""
+    first = next(column for column in cells.values() if column[-1].is_valid)
+    label = first[-1].as_py()
+    if (
+        re.fullmatch(r"(grand )?(total|sum|average|mean)s?:?", plain(label))
+        and pc.index(first, label).as_py() == len(first) - 1 > 0
+    ):
+        return {name: column[:-1] for name, column in cells.items()}, [f"Left out the last row, {label!r}"]
+    return cells, []
 
 
 def find(name: str | int, cells: Cells) -> str:
@@ -89,7 +102,7 @@ def parse(cells: Cells, kinds: dict[str, str], marks: Marks, semicolons: bool, f
         "category": lambda name: categories(cells[name]),
         "other": lambda name: np.array(pc.utf8_lower(cells[name]).dictionary_encode().indices.fill_null(-1)),
     }
-    return {name: readers.get(kind, readers["other"])(name) for name, kind in kinds.items()}
+    return {name: readers.get(kinds[name], readers["other"])(name) for name in sorted(kinds, key=plain)}
 
 
 def labels_of(column: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -12,16 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from plainloop.data.source import PADDING, plain
 from plainloop.errors import UserError
 
 Cells = dict[str, Any]  # a column's name -> its pyarrow strings
 HEAD_ROWS, CHUNK_ROWS = 50, 2**14
-PADDING = ' \t\r\n\xa0\u202f\u200b\ufeff"'
-
-
-def plain(name: Any) -> str:
-    """Column names match whatever their case and spacing."""
-    return " ".join(str(name).strip(PADDING).casefold().split())
 
 
 def read_chunks(path: Path, wanted: Collection[str]) -> Iterator[tuple[Cells, bool]]:

@@ -30,7 +30,7 @@ def curves(rows: list[dict[str, Any]], result: dict[str, Any]) -> "Figure":
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.yaxis.set_major_locator(MaxNLocator(5))
         if len(names) > 1 and axes.lines:
-            axes.legend(loc="upper right", frameon=False)
+            axes.legend(loc="upper right", edgecolor="none")
     return figure
 
 

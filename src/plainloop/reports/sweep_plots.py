@@ -38,6 +38,9 @@ def plots(board: Board, keys: list[str]) -> list[str]:
     for metric, axes in panels.items():
         axes.set(xlabel="epoch", title=plot_text(f"{metric}: mean, and one standard deviation"))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    peaks = [np.nanmax(line.get_ydata(), initial=0) for line in panels["train/loss"].lines]
+    if max(peaks) > 5 * np.median(peaks) > 0:  # a setting that blew up would flatten all the others
+        panels["train/loss"].set_ylim(0, 2 * np.median(peaks))
     panels["train/loss"].legend(frameon=False, fontsize=8, loc="upper right")
     images = [html_image(png(figure), "Learning curves of the best settings")]
 
@@ -49,16 +52,16 @@ def plots(board: Board, keys: list[str]) -> list[str]:
         x: list[Any] = [setting.values.get(key) for setting in settings]
         numeric = all(type(value) in (int, float) for value in x)
         x = x if numeric else [plot_text(_short(setting, key)) for setting in settings]
-        axes.scatter(
-            x, [s.scores.mean() for s in settings], c=["C1" if s.rank == 1 else "C0" for s in settings], alpha=0.7
-        )
+        axes.scatter(x, [setting.scores.mean() for setting in settings], alpha=0.7)
+        axes.scatter(x[:1], [settings[0].scores.mean()], color="C1", marker="*", s=140)
         if numeric and min(x) > 0 and max(x) >= 10 * min(x):
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")  # the default's mathematics is slow to typeset
+            axes.locator_params("x", numticks=5)
             axes.xaxis.set_minor_locator(NullLocator())
         axes.set(xlabel=plot_text(key), ylabel=plot_text(board.monitor))
         axes.margins(x=0.15)
-    return images + [html_image(png(figure), "The metric against each swept key; the leader in orange")] * bool(keys)
+    return images + [html_image(png(figure), "The metric against each swept key; the star is the leader")] * bool(keys)
 
 
 def _short(setting: Setting, key: str) -> str:

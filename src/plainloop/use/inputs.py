@@ -12,7 +12,7 @@ from torch.utils.data import Dataset
 from plainloop.config import build
 from plainloop.data import arrays, images
 from plainloop.data.dataset import Reader, samples_of
-from plainloop.data.source import chunks
+from plainloop.data.source import chunks, plain
 from plainloop.data.spec import Spec
 from plainloop.data.stores import Mapped
 from plainloop.errors import UserError
@@ -97,9 +97,7 @@ def _images(path: Path, spec: Spec, labelled: bool) -> Iterator[Chunk]:
     for pixels in images.decode_all(root, names, tuple(spec.input_shape)):
         part, start = names[start : start + len(pixels)], start + len(pixels)
         labels = [name.partition("/")[0] for name in part]
-        targets = (
-            None if not labelled else _indices(labels, spec, str.casefold) if spec.classes else np.array(labels, float)
-        )
+        targets = None if not labelled else _indices(labels, spec, plain) if spec.classes else np.array(labels, float)
         yield Chunk(pixels if spec.white == 255 else pixels * np.float32((spec.white or 1) / 255), targets, part)
 
 
