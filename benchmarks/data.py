@@ -1,5 +1,7 @@
 """Your own data: image folders, large tables and predict, each at one size and at ten times that."""
 
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import mean
 
@@ -10,6 +12,17 @@ from measure import SCRATCH, epoch_seconds, main, peer, plainloop, row, train
 from PIL import Image
 
 READY = ["debug=one_batch", "logger=wandb"]  # a whole process that trains one batch
+
+
+def apart(function, *arguments):
+    """Make an input in another process: a child's peak memory starts from its parent's."""
+    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def write_arrays(count):
+    np.save(SCRATCH / "x.npy", np.random.default_rng(0).integers(0, 256, (count, 28, 28), np.uint8))
+    return SCRATCH / "x.npy"
 
 
 def write_table(count):
@@ -47,7 +60,7 @@ def folder_epoch(arguments):
 def ready(arguments):
     """Seconds and peak MB of a whole process that reads the data and trains one batch."""
     for count in (1000, 100_000, 1_000_000):
-        measured = train("data=table", f"data.path={write_table(count)}", "data.target=label", *READY)[0]
+        measured = train("data=table", f"data.path={apart(write_table, count)}", "data.target=label", *READY)[0]
         row(f"{count:,} rows of 21 columns", measured.seconds, measured.memory_mb)
     for count in (1500, 15_000):
         options = ["data=images", f"data.path={write_photos(count, 128)}", "data.size=128", *READY]
@@ -62,8 +75,7 @@ def predict(arguments):
         "MNIST arrays": train("data=mnist", "trainer.epochs=1")[1],
     }
     for count in (10_000, 100_000, 1_000_000):
-        np.save(SCRATCH / "x.npy", np.random.default_rng(0).integers(0, 256, (count, 28, 28), np.uint8))
-        for (name, run), source in zip(runs.items(), (write_table(count), "x.npy")):
+        for (name, run), source in zip(runs.items(), (apart(write_table, count), apart(write_arrays, count))):
             measured = plainloop("predict", f"run={run}", f"input={source}", "output=out.csv")
             row(name, f"{count:,}", measured.seconds, round(count / measured.seconds), measured.memory_mb)
 

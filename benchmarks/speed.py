@@ -28,11 +28,11 @@ def contest(model, epochs, arguments):
 
 def mlp(arguments):
     """784-256-128-10, 10 epochs. Also draws docs/speed.png."""
-    from matplotlib.figure import Figure
-
     seconds = dict(
         sorted(((name, v[0]) for name, v in contest("mlp", 10, arguments).items()), key=lambda item: -item[1])
     )
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(7, 2.3), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
