@@ -19,7 +19,7 @@ defaults:
 
 seed: 0 # weights, batch order, dropout and augmentation; the split has data.split_seed
 name: null # run in outputs/<name>; the same command then continues it
-resume: null # a run folder to continue
+resume: null # on the command line: a run folder to continue
 accept_code_change: false # continue a run although its training code was edited
 init_from: null # a run folder whose best weights start this new run
 trust: [] # _target_ names that a stored run may use, beyond those in your configs

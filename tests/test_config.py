@@ -101,6 +101,7 @@ def test_every_option_takes_a_step(option, monkeypatch, fake_cifar):
         ("trainer.param_groups=[{match:nothing}]", "linear1.weight"),
         ("trainer.param_groups=[{match:head.bias,lrr:1}]", "Did you mean lr?"),
         ("logger=wandb logger.mode=online", "wandb login"),
+        ("search=mlp", "plainloop search"),
         ("seed=0,1", "--multirun"),
         ("model.hidden=[1,", "model.hidden"),
     ],

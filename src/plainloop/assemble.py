@@ -29,6 +29,8 @@ from plainloop.progress import Progress
 from plainloop.settings import Splitting, Task
 from plainloop.state import State
 
+FUSED = ("torch.optim.SGD", "torch.optim.Adam", "torch.optim.AdamW")
+
 
 def load_data(config: Config, reuse: bool = False) -> Prepared:
     """With `reuse`, a process keeps the last data set for the next job."""
@@ -100,6 +102,23 @@ def make_criterion(config: Config, spec: Spec, class_counts: Any) -> Criterion:
     return Criterion(loss, spec.task, class_weights(config["loss"].get("weight"), counts))
 
 
+def make_optimizer(node: Config, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+    import_quickly("torch._dynamo")  # every torch optimizer imports it
+    fused = {"fused": True} if node["_target_"] in FUSED else {}
+    optimizer = build("optimizer", node, params=groups, **fused)
+    for key in {key for group in groups for key in group} - {"params", *optimizer.defaults}:
+        raise UserError(f"trainer.param_groups: the optimizer has no {key}. {suggest(key, optimizer.defaults)}")
+    return optimizer
+
+
+def make_schedule(config: Config, optimizer: torch.optim.Optimizer, steps_per_epoch: int) -> Schedule:
+    trainer = trainer_of(config)
+    steps, peaks = steps_per_epoch * trainer.epochs, [group["lr"] for group in optimizer.param_groups]
+    known = {"T_max": steps, "total_steps": steps, "max_lr": peaks, "mode": trainer.monitor_mode}
+    scheduler = build("scheduler", config["scheduler"], optimizer=optimizer, **known)
+    return Schedule(scheduler, schedule_spans_run(config), round(trainer.warmup_epochs * steps_per_epoch))
+
+
 def assemble(config: Config, prepared: Prepared, device: Device, fresh: bool) -> tuple[State, Data]:
     trainer = trainer_of(config)
     takes = inspect.signature(target_of("model", config["model"])).parameters
@@ -124,17 +143,7 @@ def assemble(config: Config, prepared: Prepared, device: Device, fresh: bool) ->
         seed_everything(hash((config["seed"], ranks.RANK)) % 2**32)
 
     named = [*model.named_parameters(), *criterion.named_parameters("criterion")]
-    groups = parameter_groups(named, trainer.param_groups)
-    fused = {"fused": True} if config["optimizer"]["_target_"].endswith((".SGD", ".Adam", ".AdamW")) else {}
-    import_quickly("torch._dynamo")  # every torch optimizer imports it
-    optimizer = build("optimizer", config["optimizer"], params=groups, **fused)
-    for key in {key for rule in trainer.param_groups for key in rule} - {"match", *optimizer.defaults}:
-        raise UserError(f"trainer.param_groups: the optimizer has no {key}. {suggest(key, optimizer.defaults)}")
-
-    steps_per_epoch = math.ceil(len(data.train) / trainer.accumulate)
-    steps, peaks = steps_per_epoch * trainer.epochs, [group["lr"] for group in optimizer.param_groups]
-    known = {"T_max": steps, "total_steps": steps, "max_lr": peaks, "mode": trainer.monitor_mode}
-    scheduler = build("scheduler", config["scheduler"], optimizer=optimizer, **known)
-    schedule = Schedule(scheduler, schedule_spans_run(config), round(trainer.warmup_epochs * steps_per_epoch))
+    optimizer = make_optimizer(config["optimizer"], parameter_groups(named, trainer.param_groups))
+    schedule = make_schedule(config, optimizer, steps_per_epoch=math.ceil(len(data.train) / trainer.accumulate))
     average, progress = Average(model, trainer.ema_decay), Progress(trainer, monitor)
     return State(model, criterion, optimizer, schedule, average, progress, device, spec), data

@@ -47,6 +47,8 @@ def schedule_spans_run(config: Config) -> bool:
 
 def check(config: Config) -> None:
     """Check every key and value, and replace `auto` in trainer.monitor and trainer.monitor_mode."""
+    if config["resume"]:
+        raise UserError("resume is read only from the command line. Type: plainloop train resume=RUN")
     for group, supplied in SUPPLIED.items():
         target = target_of(group, config.get(group))
         arguments(group, target, node_of(config, group), supplied, also_known=OURS.get(group, ()))

@@ -45,6 +45,8 @@ class Job:
         node: Any = HydraConfig.get()
         hydra: Any = OmegaConf.to_container(node, enum_to_str=True)
         choices = {k: v for k, v in hydra["runtime"]["choices"].items() if v and not k.startswith("hydra/")}
+        if "search" in choices and hydra["sweeper"].get("kind") != "search":
+            raise UserError(f"search={choices['search']} belongs to another command: plainloop search")
         task = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key not in ("hydra", "search")])
         _refuse_unused_keys(OmegaConf.to_container(task), choices)
         try:

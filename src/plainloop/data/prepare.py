@@ -78,11 +78,8 @@ def moments(values: Any, rows: np.ndarray, axis: int) -> tuple[list[float], list
         chunk = np.moveaxis(chunk, axis, 0).reshape(chunk.shape[axis], -1)
         origin = chunk[:, :1].astype(float) if origin is None else origin  # keeps large offsets from cancelling
         chunk = chunk - origin
-        count, total, squares = (
-            count + chunk.shape[1],
-            total + chunk.sum(1),
-            squares + np.einsum("ij,ij->i", chunk, chunk),
-        )
+        count, total = count + chunk.shape[1], total + chunk.sum(1)
+        squares += np.einsum("ij,ij->i", chunk, chunk)
     mean = np.divide(total, count)
     if origin is None or not np.isfinite(mean).all():
         raise UserError("The inputs hold NaN or infinite values. Fill them in, or use data=table, which imputes.")

@@ -52,10 +52,10 @@ def table(
     features = {
         name: column for name, column in columns.items() if kinds[name] in ("number", "category") and name != target
     }
-    if not features or not len(keep):
-        raise UserError(
-            f"{path} has no {'targets' if features else 'usable input columns'}. Columns were read as {kinds}."
-        )
+    if not len(keep):
+        raise UserError(f"The column {target!r} is empty. Set data.target to the column with the labels.")
+    if not features:
+        raise UserError(f"{path} has no usable input columns: {kinds}. List some in data.numbers or data.categories.")
 
     def encode(train: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         plan = [_fit(name, column, keep[train]) for name, column in features.items()]
@@ -79,10 +79,8 @@ def _without_total(cells: Cells) -> tuple[Cells, list[str]]:
     """A spreadsheet's last row may be its sums."""
     first = next(column for column in cells.values() if column[-1].is_valid)
     label = first[-1].as_py()
-    if (
-        re.fullmatch(r"(grand )?(total|sum|average|mean)s?:?", plain(label))
-        and pc.index(first, label).as_py() == len(first) - 1 > 0
-    ):
+    only_there = pc.index(first, label).as_py() == len(first) - 1 > 0
+    if only_there and re.fullmatch(r"(grand )?(total|sum|average|mean)s?:?", plain(label)):
         return {name: column[:-1] for name, column in cells.items()}, [f"Left out the last row, {label!r}"]
     return cells, []
 
@@ -157,8 +155,7 @@ def _hash_rows(columns: list[Any]) -> np.ndarray:
     for column in columns:
         if isinstance(column, tuple):
             column = np.array([hash_bytes(category_key(name).encode()) for name in column[1]], np.uint64)[column[0]]
-        total = (total ^ (column if column.itemsize == 8 else column.astype(np.int64)).view(np.uint64)) * np.uint64(
-            0x9E3779B97F4A7C15
-        )
+        bits = (column if column.itemsize == 8 else column.astype(np.int64)).view(np.uint64)
+        total = (total ^ bits) * np.uint64(0x9E3779B97F4A7C15)  # any large odd number spreads the bits
         total ^= total >> np.uint64(32)
     return np.asarray(total)

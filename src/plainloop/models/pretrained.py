@@ -46,6 +46,7 @@ class Pretrained(nn.Module):
         super().__init__()
         if image_shape("pretrained", spec.input_shape)[0] not in (1, 3):
             raise UserError(f"model=pretrained takes grey or RGB images, not {spec.input_shape[0]} channels.")
+        mean, std = (torch.tensor(values).view(3, 1, 1) for values in training_inputs(name)[1:])
         try:
             self.backbone, features = _backbone(name, weights and fresh)
         except (OSError, RuntimeError) as error:
@@ -56,7 +57,6 @@ class Pretrained(nn.Module):
         nn.init.zeros_(self.head.weight)  # a random head's first gradients would only damage the backbone
         self.input_size, self.freeze = input_size, freeze
         # Undo the data's normalisation and apply the backbone's. Grey images broadcast to three channels.
-        mean, std = (torch.tensor(values).view(3, 1, 1) for values in training_inputs(name)[1:])
         data_mean, data_std = (
             torch.tensor(v).view(-1, 1, 1) / (spec.white or 1) for v in (spec.mean or 0.0, spec.std or 1.0)
         )

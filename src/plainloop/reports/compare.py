@@ -83,41 +83,22 @@ def _record(board: Board, setting: Setting, keys: list[str]) -> dict[str, Any]:
 
 
 def _number(value: float | None) -> str:
-    return (
-        ""
-        if value is None
-        else f"{value:.4f}"
-        if 0.01 <= abs(value) < 100 or not value
-        else f"{value:.5g}"
-        if abs(value) >= 100
-        else f"{value:.2g}"
-    )
+    if value is None:
+        return ""
+    return format(value, ".5g" if abs(value) >= 100 else ".2g" if 0 < abs(value) < 0.01 else ".4f")
 
 
 def _rows(board: Board, keys: list[str]) -> list[list[str]]:
     """The table for people. Columns with nothing in them are dropped."""
     rows = [["rank", *keys, "n", "mean", "std", "95% interval", "not finished", "verdict"]]
     for setting in board.settings:
-        r = _record(board, setting, keys)
-        values = [
-            "" if r[k] is None and k not in setting.values else f"{r[k]:.4g}" if isinstance(r[k], float) else str(r[k])
-            for k in keys
-        ]
-        interval = f"{_number(r['ci95_low'])} to {_number(r['ci95_high'])}" * (r["ci95_low"] is not None)
-        lost = ", ".join(f"{r[name]} {name}" for name in OUTCOMES if r[name])
-        verdict = r["verdict"] + ("" if setting.p is None else f" (p = {setting.p:.2g})")
-        rows.append(
-            [
-                str(r["rank"] or "-"),
-                *values,
-                str(r["n"]),
-                _number(r["mean"]),
-                _number(r["std"]),
-                interval,
-                lost,
-                verdict,
-            ]
-        )
+        record = _record(board, setting, keys)
+        values = [setting.values.get(key, "") for key in keys]
+        row = [str(setting.rank or "-"), *(f"{v:.6g}" if isinstance(v, float) else str(v) for v in values)]
+        row += [str(record["n"]), _number(record["mean"]), _number(record["std"])]
+        row.append(" to ".join(_number(record[end]) for end in ("ci95_low", "ci95_high") if record[end] is not None))
+        row.append(", ".join(f"{record[name]} {name}" for name in OUTCOMES if record[name]))
+        rows.append([*row, setting.verdict + ("" if setting.p is None else f" (p = {setting.p:.2g})")])
     used = [i for i, column in enumerate(zip(*rows[1:])) if any(column)]
     return [[row[i] for i in used] for row in rows]
 
@@ -131,16 +112,13 @@ def _remarks(board: Board) -> list[str]:
     if not board.monitor or not leader.rank:
         return []
     if leader.folded:
-        remarks.append(
-            "n counts folds, with seeds averaged in each. Folds share training data, so there is no verdict."
-        )
+        remarks.append("n counts folds, with seeds averaged in each. Folds share training data, so no verdict holds.")
     elif max(len(setting.scores) for setting in board.settings) == 1:
         remarks.append("With one seed, whether a difference is real cannot be told. Add seed=0,1,2.")
     else:
         remarks.append("n counts seeds. The interval is seed noise on this split; it says nothing of other splits.")
-        remarks += ["Verdicts: t-tests paired by seed, corrected for all pairs of settings."] * (
-            len(board.settings) > 1
-        )
+        if len(board.settings) > 1:
+            remarks.append("Verdicts: t-tests paired by seed, corrected for all pairs of settings.")
     if len(test := _test(board, leader)):
         spread = f" (std {_number(test.std(ddof=1))}, n = {len(test)})" if len(test) > 1 else ""
         remarks.append(f"The leader's {board.monitor.replace('val/', 'test/')}: {_number(test.mean())}{spread}")

@@ -151,15 +151,12 @@ def differing_keys(settings: list[Setting]) -> list[str]:
 
 
 def boards(settings: list[Setting]) -> list[Board]:
-    monitors = {
-        id(s): next((r.result["monitor"] for r in s.runs if "monitor" in r.result), s.values.get("trainer.monitor"))
-        for s in settings
-    }
     grouped = defaultdict(list)
     for setting in settings:
-        grouped[
-            monitors[id(setting)], setting.values.get("(split)"), setting.values.get("trainer.monitor_mode")
-        ].append(setting)
+        values = setting.values
+        recorded = [run.result["monitor"] for run in setting.runs if "monitor" in run.result]  # None: no validation
+        monitor = recorded[0] if recorded else values.get("trainer.monitor")
+        grouped[monitor, values.get("(split)"), values.get("trainer.monitor_mode")].append(setting)
     found = [_ranked(monitor, mode, members) for (monitor, _, mode), members in grouped.items()]
     return sorted(found, key=lambda board: (board.monitor is None, -len(board.settings)))
 
@@ -180,10 +177,9 @@ def _ranked(monitor: str | None, mode: str | None, settings: list[Setting]) -> B
     leader, *others = ranked = [setting for setting in settings if len(setting.scores)] or [Setting({})]
     for rank, setting in enumerate(ranked, 1):
         setting.rank, setting.verdict = rank, "leader"
+    pairs = math.comb(len(ranked), 2)
     for other in others:
-        other.verdict = (
-            "incomplete" if incomplete(other) else _verdict(leader, other, monitor, sign, math.comb(len(ranked), 2))
-        )
+        other.verdict = "incomplete" if incomplete(other) else _verdict(leader, other, monitor, sign, pairs)
     return Board(monitor, settings)
 
 
@@ -199,6 +195,6 @@ def _verdict(leader: Setting, other: Setting, monitor: str, sign: int, pairs: in
     samples = leader.finished[0].result.get("samples", {}).get("val") if "accuracy" in monitor else None
     deviation = gaps.std(ddof=1) if np.ptp(gaps) > 1e-12 else 1 / samples if samples else 1e-12
     other.p = min(1.0, pairs * 2 * float(stdtr(len(gaps) - 1, -abs(gaps.mean()) / deviation * len(gaps) ** 0.5)))
-    return (
-        "within noise" if other.p >= ALPHA else "worse than the leader" if gaps.mean() > 0 else "better on shared seeds"
-    )
+    if other.p >= ALPHA:
+        return "within noise"
+    return "worse than the leader" if gaps.mean() > 0 else "better on shared seeds"

@@ -1,7 +1,6 @@
 """A run is its folder: one process holds it, and only the same run may continue in it."""
 
 import os
-import secrets
 import shlex
 import traceback
 from collections.abc import Iterator
@@ -60,10 +59,9 @@ def require_same_run(job: Job, earlier: dict[str, Any], extendable: bool) -> boo
         del changes["trainer.epochs"]
     if changes:
         listed = "".join(f"\n  {key}: {old} -> {new}" for key, (old, new) in list(changes.items())[:12])
-        why = "\nThe learning-rate schedule depends on the number of epochs." * (
-            new_epochs > old_epochs > 0 and not extendable
-        )
-        raise refusal(job.folder, f"a different config:{listed}{why}")
+        if new_epochs > old_epochs and not extendable:
+            listed += "\nThe learning-rate schedule depends on the number of epochs."
+        raise refusal(job.folder, f"a different config:{listed}")
     old_code, new_code = earlier["fingerprints"]["code"], code_hashes(job.config)
     edited = [name for name in old_code | new_code if old_code.get(name) != new_code.get(name)]
     if edited and not job.config["accept_code_change"]:
@@ -87,8 +85,7 @@ def refusal(folder: Path, what: str) -> Refused:
 
 def describe(job: Job, **facts: Any) -> dict[str, Any]:
     """Write result.json, config.yaml and, the first time, .hydra/. Returns the result."""
-    result = {"format": files.FORMAT, "status": "running", "metrics": {}, "id": secrets.token_hex(5)}
-    result |= {"choices": job.choices, **facts}
+    result = {"format": files.FORMAT, "status": "running", "metrics": {}, "choices": job.choices, **facts}
     config = files.to_yaml(redact(job.config))
     files.write_result(job.folder, result)
     files.write_atomic(job.folder / "config.yaml", config, durable=True)

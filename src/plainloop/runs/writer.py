@@ -1,6 +1,7 @@
 """Write a run's record: result.json, metrics.jsonl, checkpoints, curves.png, train.log and the W&B mirror."""
 
 import os
+import secrets
 from contextlib import suppress
 from typing import Any
 
@@ -22,35 +23,39 @@ class Writer:
         """Begin the record, or cut the `earlier` run's back to its `checkpoint`."""
         self.job, self.folder, self.data, self.progress = job, job.folder, data, state.progress
         progress, (facts, diff) = state.progress, provenance(job, state.device)
-        rows = self._rows_up_to(checkpoint) if earlier else []
         known: dict[str, Any] = {
+            "id": self._run_id(),
+            "choices": job.choices,
             "setting": job_name(override for override in job.overrides if not override.startswith("seed=")),
             "monitor": progress.monitor,
             "samples": {name: len(getattr(data, name).rows) for name in ("train", "val", "test")},
             "provenance": facts,
             "fingerprints": data.fingerprints | {"code": code_hashes(job.config)},
         }
-        if (self.folder / "result.json").exists():
-            known["id"] = files.read_result(self.folder)["id"]
-        elif "WANDB_SWEEP_ID" in os.environ:  # `wandb agent` has chosen the id
-            known["id"] = os.environ.get("WANDB_RUN_ID")
         if earlier:
             known |= {key: earlier[key] for key in ("choices", "provenance", "setting")}
             known["resumes"] = [*earlier.get("resumes", []), facts | {"step": progress.step}]
+        rows = self._rows_up_to(checkpoint) if earlier else []
 
-        config = redact(job.config) | {"precision": state.device.precision, "setting": known["setting"]}
-        config["choices"] = known.get("choices", job.choices)
+        config = redact(job.config) | {key: known[key] for key in ("choices", "setting")}
+        config["precision"] = state.device.precision
+        place = {"folder": self.folder, "name": self.folder.name, "sweep": job.sweep and job.sweep.name}
+        self.logger = build("logger", job.config["logger"], run_id=known["id"], config=config, **place)
         self.result = describe(job, **known)
         if diff:
             files.write_atomic(self.folder / (f"code-step{progress.step}.diff" if earlier else "code.diff"), diff)
         files.write_atomic(self.folder / "metrics.jsonl", "".join(map(files.json_line, rows)))
-        place = {"folder": self.folder, "name": self.folder.name, "sweep": job.sweep and job.sweep.name}
-        self.logger = build("logger", job.config["logger"], run_id=self.result["id"], config=config, **place)
         done, total = progress.epoch * len(data.train) + progress.batch, progress.trainer.epochs * len(data.train)
         self.console = Console(self.folder / "train.log", bool(job.sweep), total, done)
         self.console.say("\n".join([model_summary(state.model), *data.notes, f"Device: {state.device}"]))
         if earlier:
             self.console.say(f"Continuing after {progress.epoch} epochs and {progress.batch} batches")
+
+    def _run_id(self) -> str:
+        """One id for the folder's whole life. Under `wandb agent`, the agent has chosen it."""
+        if (self.folder / "result.json").exists() and (stored := files.read_result(self.folder).get("id")):
+            return stored
+        return os.environ.get("WANDB_RUN_ID", "") * ("WANDB_SWEEP_ID" in os.environ) or secrets.token_hex(5)
 
     def _rows_up_to(self, checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
         """Also redoes what a kill may have cut off just after last.pt: best.pt, and the epoch's row."""

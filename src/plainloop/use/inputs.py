@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from plainloop.config import build
 from plainloop.data import arrays, images
-from plainloop.data.dataset import Reader, samples_of
+from plainloop.data.samples import Reader, samples_of
 from plainloop.data.source import chunks, plain
 from plainloop.data.spec import Spec
 from plainloop.data.stores import Mapped

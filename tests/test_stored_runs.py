@@ -1,0 +1,25 @@
+"""Run folders of format 1, as the first release wrote them. Every later release must open them: never remake them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, command, read_csv, result
+
+
+@pytest.mark.parametrize(("name", "data"), [("images", "photos"), ("table", "plants.csv")])
+def test_a_stored_run_predicts_evaluates_continues_and_compares(name, data):
+    shutil.copytree(ROOT / "tests/format_1", "stored")
+    run, data = Path("stored", name), f"stored/{data}"
+    command(f"predict run={run} input={data} output=now.csv")
+    for now, then in zip(read_csv("now.csv"), read_csv(f"stored/{name}_predictions.csv"), strict=True):
+        assert now["prediction"] == then["prediction"]
+        assert all(float(now[k]) == pytest.approx(float(then[k]), abs=1e-4) for k in then if "probability" in k)
+    command(f"evaluate run={run} data.path={data}")
+    loss = json.loads((run / "evaluation.json").read_text())["test/loss"]
+    assert loss == pytest.approx(result(run)["metrics"]["test/loss"], abs=1e-4)
+    output = command(f"train resume={run} data.path={data} trainer.epochs=3 accept_code_change=true")
+    assert "Continuing after 2 epochs" in output and result(run)["epochs"] == 3
+    command("compare runs=stored")
+    assert len(read_csv("stored/comparison.csv")) == 2
