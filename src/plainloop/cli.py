@@ -37,7 +37,10 @@ def main(argv: list[str] | None = None) -> None:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(Interrupted.exit_code)
-    except (UserError, OverrideParseException) as error:
-        if os.environ.get("RANK", "0") == "0" or not isinstance(error, Interrupted | Diverged):  # those are agreed
+    except OverrideParseException as error:
+        print(f"Error: {error.override} cannot be read as KEY=VALUE: {error}", file=sys.stderr)
+        sys.exit(UserError.exit_code)
+    except UserError as error:
+        if os.environ.get("RANK", "0") == "0" or not isinstance(error, Interrupted | Diverged):  # all ranks raise those
             print(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)
-        sys.exit(getattr(error, "exit_code", UserError.exit_code))
+        sys.exit(error.exit_code)

@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -28,10 +29,13 @@ def main(arguments: list[str]) -> None:
     errors: list[Exception] = []
 
     def task(cfg: DictConfig) -> None:
+        folder = Path(HydraConfig.get().runtime.output_dir)
         try:
-            _train(Job.from_hydra(cfg, Path(HydraConfig.get().runtime.output_dir)))
+            _train(Job.from_hydra(cfg, folder))
         except Exception as error:
             errors.append(error)  # raised below, without Hydra's lines around it
+            with suppress(OSError):
+                folder.rmdir()  # if it is still as empty as Hydra made it
 
     parser = argparse.ArgumentParser
     with (
