@@ -6,3 +6,4 @@ numbers: [] # columns to read as numbers, as categories, or not at all, whatever
 categories: []
 ignore: []
 decimal: auto # point or comma, for a file in which 1,234 could mean either
+batch_size: 64

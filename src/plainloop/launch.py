@@ -11,7 +11,7 @@ from unittest.mock import patch
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import CompactHydraException, MissingConfigException
+from hydra.errors import CompactHydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
@@ -46,6 +46,8 @@ def main(arguments: list[str]) -> None:
     ):
         try:
             hydra.main(str(CONF), "config", version_base="1.3")(task)()
+        except OverrideParseException:
+            raise  # every command can meet one, so cli.py words it
         except (CompactHydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise UserError(explained(error)) from None
     if errors:

@@ -47,7 +47,7 @@ def report(scored: Scored, spec: Spec, folder: Path, result: dict[str, Any]) -> 
 
 def _per_class(names: list[str], truth: np.ndarray, guesses: np.ndarray, scores: np.ndarray, scored: Scored) -> str:
     """The arrays have a column per class."""
-    columns = metrics.precision_recall_fscore_support(truth, guesses, zero_division=np.nan)
+    columns = metrics.precision_recall_fscore_support(truth, guesses, average=None, zero_division=np.nan)
     aurocs = [metrics.roc_auc_score(t, s) if 0 < t.sum() < len(t) else np.nan for t, s in zip(truth.T, scores.T)]
     for name, values in {"macro_f1": columns[2], "auroc": aurocs}.items():
         if not np.isnan(values).all():
