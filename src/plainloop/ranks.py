@@ -62,7 +62,7 @@ def average_gradients(model: nn.Module, criterion: nn.Module) -> nn.Module:
     if COUNT == 1:
         return model
     for parameter in filter(lambda p: p.requires_grad, criterion.parameters()):
-        parameter.register_post_accumulate_grad_hook(lambda p: dist.all_reduce(p.grad.div_(COUNT)) and None)
+        parameter.register_post_accumulate_grad_hook(lambda p: dist.all_reduce(p.grad.div_(COUNT)))
     return nn.parallel.DistributedDataParallel(model)
 
 

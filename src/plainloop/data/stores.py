@@ -17,7 +17,7 @@ class Mapped:
 
     def __init__(self, path: Path, view: Any = None) -> None:
         array = np.load(path, mmap_mode="r")
-        self.layout: Any = array.dtype, "r", array.offset, array.shape, "F" if np.isfortran(array) else "C"
+        self.layout: Any = array.dtype, "r", array.offset, array.shape, "F" if array.flags.fnc else "C"
         self.view = view or (lambda rows: rows)
         self.file = path.open("rb")  # stays readable if the path is replaced
         weakref.finalize(self, self.file.close)
