@@ -24,7 +24,7 @@ def train(job: Job) -> dict[str, Any]:
     with disk_errors(), ranks.joined(), locked(job.folder) if ranks.FIRST else nullcontext():
         config = job.config
         check(config)
-        earlier, extends = ranks.from_first(lambda: _earlier(job))
+        earlier, extends = ranks.from_first(lambda: earlier_run(job))
         prepared = _load_on_every_rank(job)
         if earlier:
             require_same_data(job.folder, earlier, prepared.fingerprints)
@@ -47,8 +47,8 @@ def train(job: Job) -> dict[str, Any]:
         return recorder.finish(scores)
 
 
-def _earlier(job: Job) -> tuple[dict[str, Any] | None, bool]:
-    """The result of the run that the folder holds, and whether the job adds epochs to it."""
+def earlier_run(job: Job) -> tuple[dict[str, Any] | None, bool]:
+    """The result of the run that the folder holds, and whether the job adds epochs. Refuses any other run."""
     earlier = earlier_result(job.folder)
     return earlier, bool(earlier and require_same_run(job, earlier, extendable=not schedule_spans_run(job.config)))
 

@@ -71,8 +71,12 @@ def require_same_run(job: Job, earlier: dict[str, Any], extendable: bool) -> boo
     return new_epochs > old_epochs
 
 
+def same_data(result: dict[str, Any], fingerprints: dict[str, str]) -> bool:
+    return all(result["fingerprints"][name] == value for name, value in fingerprints.items())
+
+
 def require_same_data(folder: Path, earlier: dict[str, Any], fingerprints: dict[str, str]) -> None:
-    if any(earlier["fingerprints"][name] != value for name, value in fingerprints.items()):
+    if not same_data(earlier, fingerprints):
         raise refusal(folder, "different data: its samples or labels have changed.")
 
 

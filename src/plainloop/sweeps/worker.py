@@ -15,7 +15,7 @@ from unittest.mock import patch
 from plainloop.errors import UserError
 from plainloop.job import PACKAGE, Job
 from plainloop.runs import files
-from plainloop.runs.folder import earlier_result, explain, record_failure, require_same_run
+from plainloop.runs.folder import earlier_result, explain, record_failure
 from plainloop.runs.identity import settings_of
 from plainloop.runs.loggers import WandbLogger
 from plainloop.runs.redact import redact
@@ -54,7 +54,8 @@ def stop() -> None:
 
 def checked(jobs: list[Job]) -> list[Job]:
     """Refuse a bad config, or a folder that holds another run, before any job starts."""
-    from plainloop.checks import check, schedule_spans_run
+    from plainloop.checks import check
+    from plainloop.train import earlier_run
 
     def identity(config: dict[str, Any]) -> str:
         return repr(sorted(settings_of(config).items())) + repr(config["data"].get("path"))
@@ -67,8 +68,7 @@ def checked(jobs: list[Job]) -> list[Job]:
         check(job.config)
         if not job.folder.exists():  # the same settings, typed another way, keep their folder
             job.folder = homes.setdefault(identity(redact(job.config)), job.folder)
-        if earlier := earlier_result(job.folder):
-            require_same_run(job, earlier, extendable=not schedule_spans_run(job.config))
+        earlier_run(job)
     unique: dict[Path, Job] = {}
     for job in jobs:
         if identity(unique.setdefault(job.folder, job).config) != identity(job.config):

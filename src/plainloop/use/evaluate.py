@@ -15,6 +15,7 @@ from plainloop.evaluation import run_split
 from plainloop.reports.evaluation import Scored, report
 from plainloop.runs import files
 from plainloop.runs.console import format_metrics
+from plainloop.runs.folder import same_data
 from plainloop.use.inputs import read
 from plainloop.use.trained import Trained
 
@@ -41,7 +42,7 @@ def main(arguments: list[str]) -> None:
 def _own_split(trained: Trained) -> Scored:
     config, device = trained.config, trained.device
     prepared = load_data(config)
-    if any(trained.result["fingerprints"][name] != value for name, value in prepared.fingerprints.items()):
+    if not same_data(trained.result, prepared.fingerprints):
         raise UserError("This is not the data that the run was trained on. To score other data, give it as input=PATH.")
     data = make_data(config, prepared, trained.spec, device)
     split, batches = ("test", data.test) if data.test else ("val", data.val)

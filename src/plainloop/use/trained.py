@@ -37,7 +37,9 @@ class Pipeline(nn.Module):
         output = self.logits(inputs)
         if self.task == "regression":
             return output.reshape(output.shape[0], -1) * self.std + self.mean  # type: ignore[operator]
-        return {"classification": output.softmax(-1), "multilabel": output.sigmoid()}.get(self.task, output)
+        if self.task == "classification":
+            return output.softmax(-1)
+        return output.sigmoid() if self.task == "multilabel" else output
 
 
 class Trained:
