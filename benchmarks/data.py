@@ -52,7 +52,7 @@ def folder_epoch(arguments):
         data = ["data=images", f"data.path={folder}", "data.size=32", "data.val_size=0.1", "data.test_size=0"]
         model = ["model=cnn", "model.channels=[16,32]", "augment=crop_flip", "data.batch_size=128", "trainer.epochs=3"]
         ours = mean(epoch_seconds(train(*data, *model)[1]))
-        options = ["--root", folder, "--model", "small_cnn", "--side", 32, "--epochs", 3]
+        options = ["--root", folder, "--model", "small_cnn", "--epochs", 3]
         theirs = [peer("folder", *options, "--workers", workers)[1][0]["epoch_seconds"] for workers in (0, 1, 2)]
         row(folder.name, "plainloop", ours, "ImageFolder with 0, 1 and 2 workers", *theirs, "ratio", min(theirs) / ours)
 

@@ -20,7 +20,7 @@ SCRATCH = Path(tempfile.mkdtemp(prefix="plainloop-"))
 ENVIRONMENT = os.environ | {
     "WANDB_MODE": "offline",
     "PLAINLOOP_CACHE": str(SCRATCH / "cache"),
-    "CUDA_VISIBLE_DEVICES": "",
+    "TORCHINDUCTOR_CACHE_DIR": str(SCRATCH / "compiled"),  # the first compiled run starts cold
 }
 ENVIRONMENT["PYTHONPATH"] = str(ROOT / "src")
 FASHION = ["data=fashion_mnist", "data.val_size=5000", "optimizer.lr=0.01"]  # the work that peers.py does
@@ -104,6 +104,8 @@ def main(parts: dict, **options: object) -> None:
     for name, default in options.items():
         parser.add_argument("--" + name.replace("_", "-"), type=type(default), default=default)
     arguments = parser.parse_args()
+    if options.get("device") is None or arguments.device == "cpu":
+        ENVIRONMENT["CUDA_VISIBLE_DEVICES"] = ""
     for name in arguments.parts or parts:
         print(f"\n{name}: {parts[name].__doc__}", flush=True)
         parts[name](arguments)

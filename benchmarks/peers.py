@@ -1,13 +1,15 @@
-"""What a researcher would run instead of plainloop. Prints a JSON line per run.
+"""What a researcher would run instead of plainloop. Prints a JSON line.
 
-The work: Fashion-MNIST, 55,000 training and 5,000 validation images, batches of 128, SGD with momentum 0.9,
-a validation pass and a checkpoint each epoch, and one test pass. It reads the unpacked files in $PLAINLOOP_DATA.
+The work, unless an option changes it: Fashion-MNIST, 55,000 training and 5,000 validation images, batches of 128,
+SGD with momentum 0.9, a validation pass and a checkpoint each epoch, and one test pass.
 
 textbook   the tutorial loop: a torchvision dataset, ToTensor and a DataLoader
-tuned      the same loop over normalised float32 tensors in memory, indexed by a permutation
+tuned      the same loop over normalised float32 tensors on the device, indexed by a permutation
 lightning  Lightning's Trainer, on the textbook's data pipeline
 ignite     Ignite's supervised trainer, on the textbook's data pipeline
+lightning-tensors  Lightning's Trainer, on the tuned loop's tensors
 folder     the tutorial loop over an ImageFolder, with crop and flip
+recipe     the one-epoch MNIST recipe of tuomaso/train_mnist_fast, on tensors
 """
 
 import argparse
@@ -15,30 +17,16 @@ import json
 import os
 import tempfile
 import time
+from contextlib import nullcontext
 
+import numpy as np
 import torch
-from torch import nn
-from torch.nn.functional import cross_entropy
+from networks import NETWORKS
+from torch.nn.functional import cross_entropy, pad
 from torch.utils.data import DataLoader, Subset, random_split
 from torchvision import datasets, transforms
 
 MEAN, STD = 0.2860, 0.3530
-
-
-def network(name, channels, side):
-    if name == "mlp":
-        layers = [nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10)]
-        return nn.Sequential(nn.Flatten(), *layers)
-    widths, layers = [channels, *{"cnn": (32, 64), "small_cnn": (16, 32)}[name]], []
-    for before, after in zip(widths, widths[1:]):
-        layers += [
-            nn.Conv2d(before, after, 3, padding=1, bias=False),
-            nn.BatchNorm2d(after),
-            nn.ReLU(),
-            nn.MaxPool2d(2),
-        ]
-    head = [nn.Flatten(), nn.Linear(widths[-1] * (side // 4) ** 2, 128), nn.ReLU(), nn.Linear(128, 10)]
-    return nn.Sequential(*layers, *head)
 
 
 def loaders(args):
@@ -49,27 +37,44 @@ def loaders(args):
 
 
 class Slices:
-    def __init__(self, x, y, batch, shuffle=False):
-        self.x, self.y, self.batch, self.shuffle = x, y, batch, shuffle
+    def __init__(self, x, y, args, train=False):
+        self.x, self.y, self.batch = x.to(args.device), y.to(args.device), args.batch
+        self.train, self.augment = train, train and args.augment
+
+    def __len__(self):
+        return -(-len(self.y) // self.batch)
 
     def __iter__(self):
-        order = torch.randperm(len(self.y)) if self.shuffle else torch.arange(len(self.y))
-        return ((self.x[rows], self.y[rows]) for rows in order.split(self.batch))
+        order = (torch.randperm if self.train else torch.arange)(len(self.y), device=self.y.device)
+        for rows in order.split(self.batch):
+            yield crop_and_flip(self.x[rows]) if self.augment else self.x[rows], self.y[rows]
+
+
+def crop_and_flip(x):
+    count, side = len(x), x.shape[-1]
+    top, left = torch.randint(9, (2, count), device=x.device)
+    x = pad(x, [4] * 4).unfold(2, side, 1).unfold(3, side, 1)[torch.arange(count, device=x.device), :, top, left]
+    return torch.where(torch.rand(count, 1, 1, 1, device=x.device) < 0.5, x.flip(-1), x)
 
 
 def tensors(args):
-    def read(train):
-        data = datasets.FashionMNIST(args.root, train=train)
-        return (data.data[:, None] / 255 - MEAN) / STD, data.targets
-
-    x, y = read(True)
-    train, val = Slices(x[:55_000], y[:55_000], args.batch, True), Slices(x[55_000:], y[55_000:], args.batch)
-    return train, val, Slices(*read(False), args.batch)
+    if args.arrays:
+        archive = {name: torch.from_numpy(array) for name, array in np.load(args.arrays).items()}
+        mean, std = archive["x_train"].float().mean(), archive["x_train"].float().std()
+        parts = [((archive[f"x_{s}"] - mean) / std, archive[f"y_{s}"]) for s in ("train", "val", "test")]
+    else:
+        source = datasets.MNIST if args.peer == "recipe" else datasets.FashionMNIST
+        mean, std = (0.1307, 0.3081) if args.peer == "recipe" else (MEAN, STD)
+        both = source(args.root), source(args.root, train=False)
+        (x, y), test = (((part.data[:, None] / 255 - mean) / std, part.targets) for part in both)
+        count = 60_000 if args.peer == "recipe" else 55_000
+        parts = (x[:count], y[:count]), (x[count:], y[count:]), test
+    return [Slices(*part, args, train=i == 0) for i, part in enumerate(parts)]
 
 
 def image_folder(args):
-    fit = [transforms.Resize(args.side), transforms.CenterCrop(args.side)]
-    augment = [transforms.RandomCrop(args.side, padding=4), transforms.RandomHorizontalFlip()]
+    fit = [transforms.Resize(32), transforms.CenterCrop(32)]
+    augment = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]
     finish = [transforms.ToTensor(), transforms.Normalize(0.5, 0.25)]
     train, val = (
         datasets.ImageFolder(args.root, transforms.Compose(s)) for s in (fit + augment + finish, fit + finish)
@@ -81,30 +86,47 @@ def image_folder(args):
 
 
 @torch.no_grad()
-def accuracy(model, batches):
+def accuracy(model, batches, args):
     model.eval()
-    return torch.cat([model(x).argmax(1) == y for x, y in batches]).float().mean().item()
+    hits = [model(x.to(args.device)).argmax(1) == y.to(args.device) for x, y in batches]
+    return torch.cat(hits).float().mean().item()
 
 
-def end_epoch(model, optimizer, val, folder):
-    accuracy(model, val)
+def autocast(args):
+    return torch.autocast(args.device, torch.bfloat16) if args.precision == "bf16" else nullcontext()
+
+
+def end_epoch(model, optimizer, data, folder, args):
+    accuracy(model, data[1], args)
     torch.save([model.state_dict(), optimizer.state_dict()], f"{folder}/last.pt")
 
 
-def by_hand(model, optimizer, data, epochs, folder):
-    for _ in range(epochs):
+def by_hand(model, optimizer, data, folder, args):
+    for _ in range(args.epochs):
         model.train()
         losses = []
         for x, y in data[0]:
-            loss = cross_entropy(model(x), y)
+            with autocast(args):
+                loss = cross_entropy(model(x.to(args.device)), y.to(args.device))
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             losses.append(loss.item())
-        end_epoch(model, optimizer, data[1], folder)
+        end_epoch(model, optimizer, data, folder, args)
 
 
-def with_lightning(model, optimizer, data, epochs, folder):
+def one_cycle(model, _, data, folder, args):
+    optimizer = torch.optim.Adam(model.parameters(), betas=(0.7, 0.9))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, len(data[0]), cycle_momentum=False)
+    for x, y in data[0]:
+        optimizer.zero_grad()
+        cross_entropy(model(x), y).backward()
+        optimizer.step()
+        schedule.step()
+    model[0].weight.sum().item()  # waits for a GPU
+
+
+def with_lightning(model, optimizer, data, folder, args):
     import lightning
 
     class Module(lightning.LightningModule):
@@ -123,16 +145,18 @@ def with_lightning(model, optimizer, data, epochs, folder):
         def configure_optimizers(self):
             return optimizer
 
-    quiet = {"enable_progress_bar": False, "num_sanity_val_steps": 0}
-    lightning.Trainer(max_epochs=epochs, default_root_dir=folder, **quiet).fit(Module(), data[0], data[1])
+    options = {"enable_progress_bar": False, "num_sanity_val_steps": 0, "accelerator": args.device, "devices": 1}
+    options["precision"] = "bf16-mixed" if args.precision == "bf16" else 32
+    lightning.Trainer(max_epochs=args.epochs, default_root_dir=folder, **options).fit(Module(), data[0], data[1])
+    model.to(args.device)
 
 
-def with_ignite(model, optimizer, data, epochs, folder):
+def with_ignite(model, optimizer, data, folder, args):
     from ignite.engine import Events, create_supervised_trainer
 
-    trainer = create_supervised_trainer(model, optimizer, cross_entropy)
-    trainer.add_event_handler(Events.EPOCH_COMPLETED, lambda: end_epoch(model, optimizer, data[1], folder))
-    trainer.run(data[0], max_epochs=epochs)
+    trainer = create_supervised_trainer(model, optimizer, cross_entropy, device=args.device)
+    trainer.add_event_handler(Events.EPOCH_COMPLETED, lambda: end_epoch(model, optimizer, data, folder, args))
+    trainer.run(data[0], max_epochs=args.epochs)
 
 
 PEERS = {
@@ -140,33 +164,38 @@ PEERS = {
     "tuned": (tensors, by_hand),
     "lightning": (loaders, with_lightning),
     "ignite": (loaders, with_ignite),
+    "lightning-tensors": (tensors, with_lightning),
     "folder": (image_folder, by_hand),
+    "recipe": (tensors, one_cycle),
 }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("peer", choices=PEERS)
-    parser.add_argument("--root", default=os.environ.get("PLAINLOOP_DATA"))
-    parser.add_argument("--model", default="mlp", choices=["mlp", "cnn", "small_cnn"])
-    numbers = {"epochs": 10, "batch": 128, "runs": 1, "first-run": 0, "threads": 0, "workers": 0, "side": 28}
-    for name, default in numbers.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--root", default=os.environ.get("PLAINLOOP_DATA"), help="holds the unpacked data sets")
+    parser.add_argument("--arrays", help="an .npz file with x_train, y_train and so on, in place of Fashion-MNIST")
+    parser.add_argument("--model", default="mlp", choices=NETWORKS)
+    options = {"epochs": 10, "batch": 128, "runs": 1, "first-run": 0, "threads": 0, "workers": 0, "augment": 0}
+    for name, default in (options | {"device": "cpu", "precision": "fp32", "optimizer": "sgd"}).items():
+        parser.add_argument(f"--{name}", type=type(default), default=default)
     args = parser.parse_args()
     if args.threads:
         torch.set_num_threads(args.threads)
-    if args.peer in ("lightning", "ignite"):
-        __import__({"ignite": "ignite.engine"}.get(args.peer, args.peer))  # an import is no part of an epoch
+    if args.peer.startswith(("lightning", "ignite")):
+        __import__("ignite.engine" if args.peer == "ignite" else "lightning")  # an import is no part of an epoch
     load, train = PEERS[args.peer]
     for run in range(args.first_run, args.first_run + args.runs):
         torch.manual_seed(run)
-        data, model = load(args), network(args.model, 3 if args.peer == "folder" else 1, args.side)
+        data, model = load(args), NETWORKS[args.model]().to(args.device)
         optimizer = torch.optim.SGD(model.parameters(), 0.01 * (1 + run / 4), momentum=0.9)
+        if args.optimizer == "adam":
+            optimizer = torch.optim.Adam(model.parameters())
         start = time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:
-            train(model, optimizer, data, args.epochs, folder)
+            train(model, optimizer, data, folder, args)
         seconds = (time.perf_counter() - start) / args.epochs
-        print(json.dumps({"epoch_seconds": seconds, "accuracy": accuracy(model, data[2])}))
+        print(json.dumps({"epoch_seconds": seconds, "accuracy": accuracy(model, data[2], args)}))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ defaults:
   - debug: null
   - override hydra/sweeper: plainloop
   - override hydra/launcher: pool
-  - override hydra/help: plainloop
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

@@ -26,7 +26,7 @@ def fed(monkeypatch):
 
     def recording(self, *batch):
         prepared = prepare(self, *batch)
-        batches.extend([prepared] * torch.is_grad_enabled() * bool(self.augment))
+        batches.extend([prepared] * torch.is_grad_enabled() * (self.augment is not None))
         return prepared
 
     monkeypatch.setattr(Batches, "prepare", recording)

@@ -21,10 +21,9 @@ from plainloop.data.spec import Spec
 from plainloop.device import Device, seed_everything
 from plainloop.errors import UserError, suggest
 from plainloop.finetune import start_from
-from plainloop.imports import import_quickly
 from plainloop.losses import Criterion, class_weights, task_of
 from plainloop.models.probe import probe
-from plainloop.optim import Average, Schedule, parameter_groups
+from plainloop.optim import Average, Schedule, parameter_groups, without_compiler_guards
 from plainloop.progress import Progress
 from plainloop.settings import Splitting, Task
 from plainloop.state import State
@@ -76,7 +75,7 @@ def make_data(config: Config, prepared: Prepared, spec: Spec, device: Device) ->
         Batches(store, rows[name], 2 * size, spec, device.where)
         for name in ("train" if trainer.overfit else "val", "test")
     )
-    return Data(train, val, test, make_metrics(config, spec), prepared.fingerprints, prepared.notes)
+    return Data(train, val, test, make_metrics(config, spec), prepared.fingerprints, prepared.notes, train.examples)
 
 
 def make_metrics(config: Config, spec: Spec) -> dict[str, metrics.Metric]:
@@ -103,9 +102,10 @@ def make_criterion(config: Config, spec: Spec, class_counts: Any) -> Criterion:
 
 
 def make_optimizer(node: Config, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-    import_quickly("torch._dynamo")  # every torch optimizer imports it
+    ours = node["_target_"] in (*FUSED, "torch.optim.RMSprop")
+    kind = without_compiler_guards(target_of("optimizer", node)) if ours else node["_target_"]
     fused = {"fused": True} if node["_target_"] in FUSED else {}
-    optimizer = build("optimizer", node, params=groups, **fused)
+    optimizer = build("optimizer", node | {"_target_": kind}, params=groups, **fused)
     for key in {key for group in groups for key in group} - {"params", *optimizer.defaults}:
         raise UserError(f"trainer.param_groups: the optimizer has no {key}. {suggest(key, optimizer.defaults)}")
     return optimizer
@@ -136,6 +136,9 @@ def assemble(config: Config, prepared: Prepared, device: Device, fresh: bool) ->
     probe(model, data.train.unaugmented().prepare(*device.move(data.train.first()))[0], spec)
     if fresh and config["init_from"]:
         data.notes = [*data.notes, start_from(model, spec, Path(config["init_from"]))]
+    fixed_inputs = prepared.store.inputs is not None and not data.train.augment  # a Dataset may draw at random
+    if fixed_inputs and not criterion.takes_inputs and (features := getattr(model, "frozen_features", None)):
+        data.train, data.val, data.test = (split.through(features) for split in (data.train, data.val, data.test))
 
     if ranks.COUNT > 1 and device.where.type == "cuda":  # torch has no such layer for the CPU
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)

@@ -24,11 +24,11 @@ TORCH_RANGES = {  # torch checks these late or not at all
 }
 
 
-def target_of(key: str, node: Any) -> Callable[..., Any]:
+def target_of(key: str, node: Any) -> Any:
     if not isinstance(node, dict) or "_target_" not in node:
         raise UserError(f"{key} has no _target_. Name the class or function that builds it.")
     try:
-        return get_object(node["_target_"])
+        return node["_target_"] if callable(node["_target_"]) else get_object(node["_target_"])
     except (ImportError, ValueError) as error:
         if not isinstance(error.__cause__, ModuleNotFoundError | AttributeError | None):
             raise  # the module was found, and has a bug

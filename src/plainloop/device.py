@@ -1,8 +1,9 @@
 """Where and how the arithmetic runs: placement, precision, threads and compilation."""
 
+import ctypes
 import os
+import platform
 import random
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
@@ -51,6 +52,8 @@ class Device:
         self.precision, self.threads, self.compiles = precision, threads or ALL_THREADS, compile
         self.scaler = torch.amp.GradScaler(self.where.type, enabled=precision == "fp16")
         torch.set_num_threads(self.threads)
+        if self.where.type == "cpu":
+            keep_freed_memory()
         if self.where.type == "cuda":
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic cuBLAS needs it
             torch.backends.cudnn.allow_tf32 = False  # float32 means float32
@@ -76,11 +79,13 @@ class Device:
     def autocast(self) -> AbstractContextManager:
         return torch.autocast(self.where.type, DTYPES[self.precision]) if self.precision in DTYPES else nullcontext()
 
-    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if not self.compiles:
-            return function
-        torch.compiler.reset()  # a sweep's earlier jobs would use up the recompilation limit
-        return torch.compile(function, dynamic=False)
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and each step then faults their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 def seed_everything(seed: int) -> None:

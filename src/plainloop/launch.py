@@ -21,8 +21,31 @@ from plainloop.imports import import_quickly
 from plainloop.job import CONF, Job
 from plainloop.runs.identity import flatten
 
+HELP = """\
+Train a model: python -m src.train [-m] OVERRIDES, or plainloop train [-m] OVERRIDES
+
+Groups (choose with group=option):
+
+{}
+
+Examples:
+
+  python -m src.train model=mlp optimizer=sgd
+  python -m src.train model=cnn data=mnist optimizer=adam trainer.epochs=3
+  python -m src.train experiment=mnist_mlp
+  python -m src.train -m optimizer=sgd,adam optimizer.lr=0.001,0.01 seed=0,1,2
+  python -m src.train resume=outputs/RUN
+
+Show every key and its value:  python -m src.train model=cnn --cfg job
+Add your own options:          python -m src.train --config-dir DIR
+Hydra's other flags:           python -m src.train --hydra-help
+The other commands:            plainloop --help
+"""
+
 
 def main(arguments: list[str]) -> None:
+    if {"-h", "--help"} & set(arguments):
+        return print(_help(take_config_dir(arguments)), end="")
     arguments = [quoted(argument) for argument in arguments]
     if (resume := take(arguments, "resume")) not in (None, "null"):
         return _resume(Path(resume).expanduser(), arguments)
@@ -52,6 +75,14 @@ def main(arguments: list[str]) -> None:
             raise UserError(explained(error)) from None
     if errors:
         raise errors[0]
+
+
+def _help(config_dir: str | None) -> str:
+    """Hydra's own help takes half a second to list the groups."""
+    options: dict[str, list[str]] = {}
+    for path in [*sorted(CONF.glob("*/*.yaml")), *sorted(Path(config_dir or CONF).glob("*/*.yaml"))]:
+        options.setdefault(path.parent.name, []).append(path.stem)
+    return HELP.format("\n".join(f"  {group}: {', '.join(dict.fromkeys(names))}" for group, names in options.items()))
 
 
 def _train(job: Job) -> None:

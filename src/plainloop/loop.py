@@ -1,11 +1,10 @@
 """The training loop. Every run goes through `fit`: read it, then change it."""
 
-from typing import Any
-
 from torch import Tensor
 
 from plainloop import ranks
-from plainloop.data.batches import Data
+from plainloop.compiled import compiled
+from plainloop.data.batches import Batch, Data
 from plainloop.evaluation import evaluate
 from plainloop.optim import gradient_norm
 from plainloop.runs.recorder import Recorder
@@ -18,10 +17,13 @@ def fit(state: State, data: Data, trainer: Trainer, recorder: Recorder) -> None:
     progress, schedule, average = state.progress, state.schedule, state.average
     model = ranks.average_gradients(state.model, criterion)  # the model itself, unless under torchrun
 
-    @device.compiled  # only with device.compile=true
-    def forward(inputs: Any, targets: Tensor) -> dict[str, Tensor]:
+    @compiled(state, data.train, recorder.say)  # only with device.compile=true
+    def backward(batch: Batch, share: float) -> dict[str, Tensor]:
+        inputs, targets = data.train.prepare(*batch)  # augment and normalise
         with device.autocast():
-            return criterion(model(inputs), targets, inputs)
+            losses = criterion(model(inputs), targets, inputs)
+        scaler.scale(losses["loss"] * share).backward()  # the scaler acts only at fp16
+        return {name: loss.detach() for name, loss in losses.items()}
 
     while not progress.stop_reason():
         model.train()
@@ -29,10 +31,7 @@ def fit(state: State, data: Data, trainer: Trainer, recorder: Recorder) -> None:
         for minibatches in data.train.steps(progress.epoch, progress.batch, trainer.accumulate):
             optimizer.zero_grad()
             for batch, share, samples in minibatches:  # just one, with a share of 1, unless gradients accumulate
-                inputs, targets = data.train.prepare(*device.move(batch))  # augment and normalise
-                losses = forward(inputs, targets)
-                scaler.scale(losses["loss"] * share).backward()  # the scaler acts only at fp16
-                progress.add(losses, samples)
+                progress.add(backward(device.move(batch), share), samples)
 
             log_now = progress.step % trainer.log_every_steps == 0
             scaler.unscale_(optimizer)

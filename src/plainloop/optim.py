@@ -1,8 +1,10 @@
 """What surrounds the optimizer: parameter groups, the learning-rate schedule and the weight average."""
 
 import copy
+import inspect
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 import torch
@@ -23,6 +25,16 @@ def parameter_groups(named: Iterable[tuple[str, nn.Parameter]], rules: list[dict
             raise UserError(f"trainer.param_groups: {rule} needs a `match` for some of: {', '.join([*rest][:12])}.")
         groups.append({k: v for k, v in rule.items() if k != "match"} | {"params": [rest.pop(n) for n in names]})
     return [{"params": list(rest.values())}] * bool(rest) + groups
+
+
+@cache
+def without_compiler_guards(kind: type[Optimizer]) -> type[Optimizer]:
+    """torch's optimizer, less the wrappers that shield it from torch.compile: they import the compiler, in over 1 s."""
+    wrapped = ("add_param_group", "zero_grad", "state_dict", "load_state_dict", "step")
+    methods = {name: inspect.unwrap(getattr(kind, name)) for name in wrapped}
+    return type(
+        kind.__name__, (kind,), methods | {"step": torch.no_grad()(methods["step"]), "__module__": "torch.optim"}
+    )
 
 
 def gradient_norm(optimizer: Optimizer, clip_norm: float | None) -> Tensor:

@@ -26,7 +26,7 @@ class Progress:
 
     def add(self, losses: dict[str, Tensor], samples: float) -> None:
         """Count a minibatch. Its losses stay on the device: reading one would make the host wait."""
-        self._unread.append(({name: loss.detach() for name, loss in losses.items()}, samples))
+        self._unread.append((losses, samples))
         self.batch += 1
 
     def batch_loss(self) -> float:

@@ -39,7 +39,7 @@ def train(job: Job) -> dict[str, Any]:
         state, data = assemble(config, prepared, device, fresh=not earlier)
         trainer, recorder, scores = state.progress.trainer, Recorder(job, state, data), {}
         with recorder.recording(earlier):
-            with debugging(trainer, job.folder, recorder.writer.console.say):
+            with debugging(trainer, job.folder, recorder.say):
                 fit(state, data, trainer, recorder)
             if trainer.test and data.test:
                 state.load_weights(ranks.from_first(lambda: checkpoints.load(job.folder, "best")))

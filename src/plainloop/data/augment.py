@@ -30,6 +30,9 @@ class Augment:
         self.padding, self.flip, self.erase, self.mixup, self.cutmix = crop_padding, flip, erase, mixup, cutmix
         self.num_outputs = spec.num_outputs
 
+    def __bool__(self) -> bool:
+        return any((self.padding, self.flip, self.erase, self.mixup, self.cutmix))
+
     def __call__(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         if self.padding:
             inputs = crop(inputs, self.padding)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 
 from plainloop import ranks
 from plainloop.data.spec import Normalize, Spec
@@ -68,6 +69,16 @@ class Batches:
     def unaugmented(self) -> "Batches":
         return replace(self, augment=None)
 
+    @torch.no_grad()
+    def through(self, function: Callable[[Tensor], Tensor]) -> "Batches":
+        """The same batches, with `function` applied to each prepared input now, once and for all."""
+        if not self:
+            return self
+        raw = tqdm(self.store.load(self._split(self.rows), ()), "Computing features", len(self), False, disable=None)
+        inputs, targets = zip(*((function(self.normalize(x.to(self.where))), y.to(self.where)) for x, y in raw))
+        store = Store(torch.cat(inputs), torch.cat(targets))
+        return replace(self, store=store, rows=np.arange(len(self.rows)), spec=replace(self.spec, mean=None))
+
     def examples(self) -> list[tuple[Tensor, str]]:
         """A few raw samples with their labels; images as bytes."""
         (inputs, targets), spec = self.first(), self.spec
@@ -91,3 +102,4 @@ class Data:
     metrics: dict[str, Metric]
     fingerprints: dict[str, str]
     notes: list[str]
+    examples: Callable[[], list[tuple[Tensor, str]]]

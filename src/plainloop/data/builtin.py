@@ -5,6 +5,7 @@ import socket
 import tarfile
 import tempfile
 import zlib
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +20,10 @@ CIFAR_ARCHIVE = "cifar-10-python.tar.gz"
 
 
 def digits() -> Source:
-    from sklearn.datasets import load_digits
-
-    data = load_digits()
-    return Source(data.images[:, None].astype(np.float32), data.target, DIGITS, white=16)
+    """scikit-learn's file, read directly: importing scikit-learn takes as long as this data set takes to train."""
+    path = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(str(path), delimiter=",")
+    return Source(rows[:, :64].reshape(-1, 1, 8, 8).astype(np.float32), rows[:, 64].astype(int), DIGITS, white=16)
 
 
 def mnist(root: str | None = None) -> Source:

@@ -1,5 +1,6 @@
 """A torchvision or timm backbone with a new head."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -63,12 +64,21 @@ class Pretrained(nn.Module):
         self.register_buffer("scale", data_std / std, persistent=False)
         self.register_buffer("shift", (data_mean - mean) / std, persistent=False)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Takes images, or their `frozen_features`."""
+        return self.head(self.features(inputs) if inputs.ndim == 4 else inputs)
+
+    def features(self, images: Tensor) -> Tensor:
         if images.shape[-2:] != (self.input_size, self.input_size):
             images = nn.functional.interpolate(images, self.input_size, mode="bilinear")
         features = prediction_of(self.backbone(images * self.scale + self.shift))
         # The features' scale varies widely by backbone. Without it, one learning rate suits them all.
-        return self.head(nn.functional.layer_norm(features, features.shape[-1:]))
+        return nn.functional.layer_norm(features, features.shape[-1:])
+
+    @property
+    def frozen_features(self) -> Callable[[Tensor], Tensor] | None:
+        """What training cannot change, and so need compute only once for each image."""
+        return self.features if self.freeze else None
 
     def train(self, mode: bool = True) -> "Pretrained":
         super().train(mode)

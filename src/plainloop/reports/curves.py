@@ -3,6 +3,8 @@
 import io
 from typing import TYPE_CHECKING, Any
 
+from plainloop.imports import import_quickly
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -41,4 +43,5 @@ def png(figure: "Figure") -> bytes:
 
 
 def curves_png(rows: list[dict[str, Any]], result: dict[str, Any]) -> bytes:
+    import_quickly("matplotlib.figure")
     return png(curves(rows, result))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from plainloop.errors import UserError
+from plainloop.imports import import_quickly
 from plainloop.runs.folder import shown
 
 START_TIMEOUT_S, FINISH_TIMEOUT_S = 5, 12
@@ -43,7 +44,7 @@ class WandbLogger:
     ) -> None:
         os.environ["WANDB_SILENT"] = "true"  # also keeps login() off the network
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        import wandb
+        wandb = import_quickly("wandb")
 
         self.folder, self.upload, self.trouble = folder, upload or [], ""
         self.mode = choose_mode(mode)

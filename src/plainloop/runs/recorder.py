@@ -55,6 +55,9 @@ class Recorder:
                     )
                 raise
 
+    def say(self, text: str) -> None:
+        self.writer.console.say(text)
+
     def log_step(self, loss: float, lr: float, norm: Tensor | None) -> None:
         progress, size = self.progress, math.nan if norm is None else norm.item()
         self.writer.log({"step": progress.step, "batch/loss": loss, "batch/lr": float(lr), "batch/grad_norm": size})
@@ -76,16 +79,14 @@ class Recorder:
         seconds, self.epoch_started = self.saved - self.epoch_started, self.saved
         self.writer.log(progress.latest | {"epoch_seconds": seconds})
         brief = {k: v for k, v in progress.latest.items() if k != "val/balanced_accuracy" or k == progress.monitor}
-        self.writer.console.say(
-            f"epoch {progress.epoch}/{self.trainer.epochs}  {format_metrics(brief)}  {seconds:.2f}s"
-        )
+        self.say(f"epoch {progress.epoch}/{self.trainer.epochs}  {format_metrics(brief)}  {seconds:.2f}s")
         if ranks.any_of(bool(self.signals))[0]:
             raise self._interruption()
         progress.pruned = bool(self.job.prune and self.job.prune(progress.latest))
 
     def finish(self, test_metrics: dict[str, float]) -> dict[str, Any]:
         if result := self._end(0, test_metrics, status="finished", stopped_by=self.progress.stop_reason()):
-            self.writer.console.say(outcome(result, shown(self.job.folder)))
+            self.say(outcome(result, shown(self.job.folder)))
         return result
 
     def _end(self, exit_code: int, test_metrics: dict[str, float], **facts: Any) -> dict[str, Any]:

@@ -86,7 +86,7 @@ class Writer:
             files.write_result(self.folder, self.result)
         finally:
             uploads = {
-                "samples": self.data.train.examples,
+                "samples": self.data.examples,
                 "weights": {"best.pt": checkpoints.path_of(self.folder, "best")},
                 "code": {name: path for name, (path, _) in code_files(self.job.config).items()},
             }
