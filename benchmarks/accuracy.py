@@ -37,6 +37,14 @@ def fashion(arguments):
     row("fashion_cnn", *scores("experiment=fashion_cnn", "seed=0,1,2"))
 
 
+def precision(arguments):
+    """Five seeds at float32 and at bfloat16, which precision=auto picks for these where the hardware has it."""
+    works = ["data=mnist trainer.epochs=5", "data=fashion_mnist trainer.epochs=5", "experiment=mnist_fast"]
+    for work in [*works, "experiment=mnist_fast data=fashion_mnist"]:
+        for kind in ("fp32", "bf16"):
+            row(work, kind, *scores(*work.split(), f"device.precision={kind}", "seed=range(5)"))
+
+
 def photos(arguments):
     """Five folds over --photos, with a frozen ResNet-18."""
     data = ["data=images", f"data.path={Path(arguments.photos).absolute()}", "data.fold=range(5)"]
@@ -69,4 +77,4 @@ def tables(arguments):
 
 
 if __name__ == "__main__":
-    main({part.__name__: part for part in (mnist, fashion, photos, tables)}, photos="photos", tables="tables")
+    main({part.__name__: part for part in (mnist, fashion, precision, photos, tables)}, photos="photos", tables="tables")

@@ -126,7 +126,7 @@ def wide(arguments):
         "MLP, Adam": (3, 128, None, "optimizer=adam optimizer.lr=0.001", "--optimizer adam"),
         "MLP, batch norm and dropout": (3, 128, None, "model.batch_norm=true model.dropout=0.2", "--model regularised"),
         "Table MLP 20-64-64, batch 64": (20, 64, rows, "model.hidden=[64,64]", "--model tiny"),
-        "MLP 784-2048-2048": (2, 128, grey, "model.hidden=[2048,2048]", "--model wide"),
+        "MLP 784-2048-2048": (1, 128, None, "model.hidden=[2048,2048]", "--model wide"),
         "CNN, batch 16": (1, 16, grey, "model=cnn", "--model cnn"),
         "CNN, batch 1,024": (2, 1024, grey, "model=cnn", "--model cnn"),
         "ResNet-20, crop and flip": (1, 128, colour, "model=resnet augment=crop_flip", "--model resnet --augment 1"),

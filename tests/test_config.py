@@ -70,7 +70,7 @@ def test_every_option_takes_a_step(option, monkeypatch, fake_cifar):
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
-        ("model=mpl", "model=mpl does not exist. Choose from: cnn, mlp"),
+        ("model=mpl", "model=mpl does not exist. Choose from: cnn, fast_cnn, mlp"),
         ("modle=mlp", "Did you mean model?"),
         ("optimizer.lrr=1", "Did you mean optimizer.lr?"),
         ("optimizer=adam optimizer.momentum=0.5", "not a key of the chosen optimizer"),

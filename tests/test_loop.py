@@ -46,9 +46,11 @@ def reference(batches, make_optimizer, **options):
 
 
 def test_the_first_command_needs_nothing_and_reaches_96_percent(tmp_path):
-    line = [sys.executable, "-m", "src.train", "model=mlp", "optimizer=sgd", f"hydra.run.dir={tmp_path}/run"]
-    output = subprocess.run(line, cwd=ROOT, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=True).stdout
     run = tmp_path / "run"
+    line = [sys.executable, "-Ximporttime", "-m", "src.train", "model=mlp", "optimizer=sgd", f"hydra.run.dir={run}"]
+    done = subprocess.run(line, cwd=ROOT, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=True)
+    output, imported = done.stdout, set(done.stderr.split())
+    assert "torch.optim" in imported and not imported & {"torch._dynamo.config", "sklearn.base", "torchvision.models"}
     assert result(run)["metrics"]["test/accuracy"] >= 0.96
     assert output.startswith("MLP: 50,826 parameters")
     assert re.search(r"epoch 2/20  batch 14/37  loss [\d.]+  elapsed [\d.]+s", output)

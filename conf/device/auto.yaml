@@ -1,6 +1,6 @@
 _target_: plainloop.device.Device
 name: auto # CUDA, then MPS, then CPU
 precision: auto # auto, fp32, bf16 or fp16; docs/configuration.md gives the rule for auto
-threads: null # null is every available core, or one in a sweep
+threads: null # null is every available core, but one for a small MLP or in a sweep
 compile: false
 deterministic: false # CUDA only repeats bit for bit with this on

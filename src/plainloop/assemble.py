@@ -18,17 +18,19 @@ from plainloop.data.batches import Batches, Data
 from plainloop.data.prepare import Prepared, prepare
 from plainloop.data.source import Source
 from plainloop.data.spec import Spec
+from plainloop.data.stores import Store
 from plainloop.device import Device, seed_everything
 from plainloop.errors import UserError, suggest
 from plainloop.finetune import start_from
 from plainloop.losses import Criterion, class_weights, task_of
 from plainloop.models.probe import probe
-from plainloop.optim import Average, Schedule, parameter_groups, without_compiler_guards
+from plainloop.optim import Average, Schedule, lean, parameter_groups
 from plainloop.progress import Progress
 from plainloop.settings import Splitting, Task
 from plainloop.state import State
 
 FUSED = ("torch.optim.SGD", "torch.optim.Adam", "torch.optim.AdamW")
+SMALL_DATA_VALUES = 2**24  # up to here, inputs are normalised once instead of in each step
 
 
 def load_data(config: Config, reuse: bool = False) -> Prepared:
@@ -71,11 +73,15 @@ def make_data(config: Config, prepared: Prepared, spec: Spec, device: Device) ->
         rows = {name: _spread(part, trainer.max_batches * size) for name, part in rows.items()}
     augment = build("augment", config["augment"], spec=spec)
     train = Batches(store, rows["train"], size, spec, device.where, config["seed"], augment)
+    examples = train.examples
+    if not augment and store.where.type == device.where.type and store.values <= SMALL_DATA_VALUES:
+        store, spec = Store(train.normalize(store.inputs), store.targets), replace(spec, mean=None)
+        train = replace(train, store=store, spec=spec)
     val, test = (  # without gradients, a batch of twice the size needs less memory than training does
         Batches(store, rows[name], 2 * size, spec, device.where)
         for name in ("train" if trainer.overfit else "val", "test")
     )
-    return Data(train, val, test, make_metrics(config, spec), prepared.fingerprints, prepared.notes, train.examples)
+    return Data(train, val, test, make_metrics(config, spec), prepared.fingerprints, prepared.notes, examples)
 
 
 def make_metrics(config: Config, spec: Spec) -> dict[str, metrics.Metric]:
@@ -102,10 +108,9 @@ def make_criterion(config: Config, spec: Spec, class_counts: Any) -> Criterion:
 
 
 def make_optimizer(node: Config, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-    ours = node["_target_"] in (*FUSED, "torch.optim.RMSprop")
-    kind = without_compiler_guards(target_of("optimizer", node)) if ours else node["_target_"]
+    known = node["_target_"] in (*FUSED, "torch.optim.RMSprop")
     fused = {"fused": True} if node["_target_"] in FUSED else {}
-    optimizer = build("optimizer", node | {"_target_": kind}, params=groups, **fused)
+    optimizer = build("optimizer", node, lean(target_of("optimizer", node)) if known else None, params=groups, **fused)
     for key in {key for group in groups for key in group} - {"params", *optimizer.defaults}:
         raise UserError(f"trainer.param_groups: the optimizer has no {key}. {suggest(key, optimizer.defaults)}")
     return optimizer
@@ -134,6 +139,7 @@ def assemble(config: Config, prepared: Prepared, device: Device, fresh: bool) ->
     model = make_model(config["model"], spec, fresh and not config["init_from"]).to(device.where)
     criterion = make_criterion(config, spec, prepared.class_counts).to(device.where)
     probe(model, data.train.unaugmented().prepare(*device.move(data.train.first()))[0], spec)
+    device.suit_threads(model, data.train.batch_size)
     if fresh and config["init_from"]:
         data.notes = [*data.notes, start_from(model, spec, Path(config["init_from"]))]
     fixed_inputs = prepared.store.inputs is not None and not data.train.augment  # a Dataset may draw at random

@@ -49,14 +49,14 @@ def _form(batch: Batch) -> list[Any]:
 
 def _generated(backward: Backward, parameters: list[nn.Parameter]) -> Backward:
     """torch.compile: one program for both passes if they can be traced whole, else a program for each."""
-    from torch._dynamo import config, dont_skip_tracing, exc
+    from torch._dynamo import config, exc
 
     torch.compiler.reset()  # a sweep's earlier jobs would use up the recompilation limit
     program = apart = torch.compile(backward, dynamic=False)
     hooked = ranks.COUNT > 1 or any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters)
     if hasattr(config, "trace_autograd_ops") and not hooked:
         # A traced backward pass skips hooks, and after a graph break it loses gradients without any error.
-        whole = torch.compile(dont_skip_tracing(backward), dynamic=False, fullgraph=True)
+        whole = torch.compile(lambda *both: backward(*both), dynamic=False, fullgraph=True)
         program = config.patch(trace_autograd_ops=True)(whole)
 
     def run(batch: Batch, share: Tensor) -> dict[str, Tensor]:

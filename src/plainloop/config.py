@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any
 
 from hydra.utils import get_object, instantiate
@@ -28,7 +28,7 @@ def target_of(key: str, node: Any) -> Any:
     if not isinstance(node, dict) or "_target_" not in node:
         raise UserError(f"{key} has no _target_. Name the class or function that builds it.")
     try:
-        return node["_target_"] if callable(node["_target_"]) else get_object(node["_target_"])
+        return get_object(node["_target_"])
     except (ImportError, ValueError) as error:
         if not isinstance(error.__cause__, ModuleNotFoundError | AttributeError | None):
             raise  # the module was found, and has a bug
@@ -79,13 +79,14 @@ def arguments(
     return found
 
 
-def build(key: str, node: Config, **runtime: Any) -> Any:
+def build(key: str, node: Config, subclass: type | None = None, /, **runtime: Any) -> Any:
     """Instantiate `node`, adding each run-time value that its target asks for by name and its keys leave unset."""
     target = target_of(key, node)
     given = arguments(key, target, node, runtime)
     asked = {*inspect.signature(target).parameters, *node} - given.keys()
     special = {name: value for name, value in node.items() if name.startswith("_")}
     make = instantiate(special | given | {"_partial_": True, "_convert_": "all"})
+    make = partial(subclass, **make.keywords) if subclass else make
     if node.get("_partial_"):
         return make
     try:

@@ -18,6 +18,7 @@ from plainloop.errors import UserError
 
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+ONE_THREAD_PRODUCTS = 3_000_000
 ALL_THREADS = min(torch.get_num_threads(), joblib.cpu_count())  # joblib knows the container's limit
 
 
@@ -49,7 +50,8 @@ class Device:
         self.where = find(name)
         if precision == "auto":
             precision = "bf16" if classifies_images and has_native_bf16(self.where) else "fp32"
-        self.precision, self.threads, self.compiles = precision, threads or ALL_THREADS, compile
+        self.precision, self.compiles = precision, compile
+        self.threads, self.threads_given = threads or ALL_THREADS, bool(threads)
         self.scaler = torch.amp.GradScaler(self.where.type, enabled=precision == "fp16")
         torch.set_num_threads(self.threads)
         if self.where.type == "cpu":
@@ -63,6 +65,14 @@ class Device:
     def __str__(self) -> str:
         extras = ", compiled" * self.compiles + f", on each of {ranks.COUNT} ranks" * (ranks.COUNT > 1)
         return f"{self.where}, precision {self.precision}, threads {self.threads}" + extras
+
+    def suit_threads(self, model: torch.nn.Module, batch_size: int) -> None:
+        """A second thread gains a small MLP nothing, and stalls it whenever another process wants a core."""
+        layers = {type(layer) for layer in model.modules() if list(layer.parameters(recurse=False))}
+        small = batch_size * sum(p.numel() for p in model.parameters()) <= ONE_THREAD_PRODUCTS
+        if small and layers <= {torch.nn.Linear, torch.nn.BatchNorm1d} and not self.threads_given:
+            self.threads = 1
+            torch.set_num_threads(1)
 
     def move(self, value: Any) -> Any:
         """A tensor, or a tuple or dict of them, on the device. Free for data that already lives there."""
@@ -78,6 +88,11 @@ class Device:
 
     def autocast(self) -> AbstractContextManager:
         return torch.autocast(self.where.type, DTYPES[self.precision]) if self.precision in DTYPES else nullcontext()
+
+    def scaled(self, loss: torch.Tensor, share: float | torch.Tensor) -> torch.Tensor:
+        """The loss times its minibatch's share of the step and, at fp16, times what keeps small gradients from 0."""
+        loss = loss if isinstance(share, float) and share == 1 else loss * share
+        return self.scaler.scale(loss) if self.precision == "fp16" else loss
 
 
 def keep_freed_memory() -> None:

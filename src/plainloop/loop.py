@@ -22,7 +22,7 @@ def fit(state: State, data: Data, trainer: Trainer, recorder: Recorder) -> None:
         inputs, targets = data.train.prepare(*batch)  # augment and normalise
         with device.autocast():
             losses = criterion(model(inputs), targets, inputs)
-        scaler.scale(losses["loss"] * share).backward()  # the scaler acts only at fp16
+        device.scaled(losses["loss"], share).backward()
         return {name: loss.detach() for name, loss in losses.items()}
 
     while not progress.stop_reason():

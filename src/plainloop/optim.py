@@ -28,13 +28,19 @@ def parameter_groups(named: Iterable[tuple[str, nn.Parameter]], rules: list[dict
 
 
 @cache
-def without_compiler_guards(kind: type[Optimizer]) -> type[Optimizer]:
-    """torch's optimizer, less the wrappers that shield it from torch.compile: they import the compiler, in over 1 s."""
-    wrapped = ("add_param_group", "zero_grad", "state_dict", "load_state_dict", "step")
-    methods = {name: inspect.unwrap(getattr(kind, name)) for name in wrapped}
-    return type(
-        kind.__name__, (kind,), methods | {"step": torch.no_grad()(methods["step"]), "__module__": "torch.optim"}
-    )
+def lean(kind: type[Optimizer]) -> type[Optimizer]:
+    """torch's optimizer without the wrappers that shield it from torch.compile, whose import takes over a second."""
+
+    def zero_grad(self: Optimizer, set_to_none: bool = True) -> None:
+        if not set_to_none:
+            return kind.zero_grad(self, set_to_none)
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
+    bare = {name: inspect.unwrap(getattr(kind, name)) for name in ("add_param_group", "state_dict", "load_state_dict")}
+    bare |= {"step": torch.no_grad()(inspect.unwrap(kind.step)), "zero_grad": zero_grad}
+    return type(kind.__name__, (kind,), bare | {"__module__": kind.__module__})
 
 
 def gradient_norm(optimizer: Optimizer, clip_norm: float | None) -> Tensor:

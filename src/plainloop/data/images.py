@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from plainloop.data.source import CHUNK_BYTES, Source, cache_folder, hash_bytes, plain
 from plainloop.data.stores import open_array
+from plainloop.data.targets import class_indices
 from plainloop.errors import UserError
 
 SUFFIXES = tuple(f".{s}" for s in "jpg jpeg jfif png bmp gif webp tif tiff ppm pgm avif heic heif".split())  # noqa: SIM905
@@ -40,18 +41,11 @@ def images(path: str, size: PositiveInt = 64, channels: Literal[1, 3] = 3, group
     notes = [f"Left out {len(outside):,} images outside any class folder, such as {name}" for name in outside[:1]]
     classes = list({plain(label): label for split, label in placed.values() if split == "train"}.values())
     classes.sort()
-    labels = class_indices([label for _, label in placed.values()], classes)
+    labels = class_indices([label for _, label in placed.values()], classes, plain)
     splits, names = np.array([split for split, _ in placed.values()]), list(placed)
     given = {split: np.flatnonzero(splits == split) for split in ("val", "test") if split in splits}
     pixels = _cached(root, names, (channels, size, size))
     return Source(pixels, labels, classes, given, _groups(names, group), names, notes=notes)
-
-
-def class_indices(labels: list[str], classes: list[str]) -> np.ndarray:
-    index = {plain(name): i for i, name in enumerate(classes)}
-    if unknown := sorted({label for label in labels if plain(label) not in index}):
-        raise UserError(f"The class folder {unknown[0]!r} is not among the training classes {classes[:20]}. Rename it.")
-    return np.array([index[plain(label)] for label in labels])
 
 
 def _groups(names: list[str], pattern: str | None) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Where samples are kept. A store's `load` turns batches of row numbers into (inputs, targets)."""
 
+import math
 import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -42,6 +43,11 @@ class Store:
         self.inputs = torch.from_numpy(inputs) if isinstance(inputs, np.ndarray) else inputs
         self.targets = torch.as_tensor(targets)
         self.where = self.targets.device
+
+    @property
+    def values(self) -> float:
+        """How many input values it holds in memory; infinite for inputs that are read on demand."""
+        return self.inputs.numel() if isinstance(self.inputs, Tensor) else math.inf
 
     def to(self, device: Any) -> "Store":
         """This store on the device if it fits there, so that no batch is copied from the host."""

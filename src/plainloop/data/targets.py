@@ -1,5 +1,8 @@
 """Raw labels or numbers to the targets that a task trains on."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from plainloop.errors import UserError
@@ -38,6 +41,16 @@ def _classes(raw: np.ndarray) -> tuple[np.ndarray, list[str]]:
             )
         values = values.astype(np.int64)
     return indices, [str(value) for value in values]
+
+
+def class_indices(labels: Any, classes: list[str], key: Callable[[str], str] = str) -> np.ndarray:
+    """Each label's place among the `classes`. Names with the same `key` match."""
+    index = {key(name): i for i, name in enumerate(classes)}
+    values, inverse = np.unique(labels, return_inverse=True)
+    names = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values.tolist()]
+    for name in (name for name in names if key(name) not in index):
+        raise UserError(f"The label {name!r} is not among the training classes: {', '.join(classes[:20])}. Rename it.")
+    return np.array([index[key(name)] for name in names])[inverse.reshape(-1)]
 
 
 def strata_of(targets: np.ndarray, task: Task) -> np.ndarray:

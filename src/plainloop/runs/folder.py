@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from plainloop.errors import Refused, UserError
 from plainloop.job import Job
 from plainloop.runs import files
-from plainloop.runs.identity import changed_settings, code_hashes
+from plainloop.runs.identity import changed_settings, edited_files
 from plainloop.runs.redact import redact, redact_text
 
 
@@ -62,9 +62,7 @@ def require_same_run(job: Job, earlier: dict[str, Any], extendable: bool) -> boo
         if new_epochs > old_epochs and not extendable:
             listed += "\nThe learning-rate schedule depends on the number of epochs."
         raise refusal(job.folder, f"a different config:{listed}")
-    old_code, new_code = earlier["fingerprints"]["code"], code_hashes(job.config)
-    edited = [name for name in old_code | new_code if old_code.get(name) != new_code.get(name)]
-    if edited and not job.config["accept_code_change"]:
+    if (edited := edited_files(earlier, job.config)) and not job.config["accept_code_change"]:
         raise refusal(
             job.folder, f"different code: {', '.join(edited)}\nTo keep this run, add accept_code_change=true."
         )

@@ -68,6 +68,11 @@ def code_hashes(config: dict[str, Any]) -> dict[str, str]:
     return {name: digest for name, (_, digest) in code_files(config).items()}
 
 
+def edited_files(result: dict[str, Any], config: dict[str, Any]) -> list[str]:
+    old, new = result["fingerprints"]["code"], code_hashes(config)
+    return [name for name in old | new if old.get(name) != new.get(name)]
+
+
 @cache  # the code that this process runs is the code that it read first
 def _read_module(name: str) -> tuple[Path, str, list[str]] | None:
     spec = _find(name)

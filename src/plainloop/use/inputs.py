@@ -15,6 +15,7 @@ from plainloop.data.samples import Reader, samples_of
 from plainloop.data.source import chunks, plain
 from plainloop.data.spec import Spec
 from plainloop.data.stores import Mapped
+from plainloop.data.targets import class_indices
 from plainloop.errors import UserError
 from plainloop.runs import files
 
@@ -52,15 +53,6 @@ def read(source: Any, trained: "Trained", labelled: bool) -> Iterator[Chunk]:
         raise UserError(f"{path or 'The input'} holds no samples{' with labels' * labelled}.")
 
 
-def _indices(labels: Any, spec: Spec, key: Any = str) -> np.ndarray:
-    index = {key(name): i for i, name in enumerate(spec.classes or ())}
-    values, inverse = np.unique(labels, return_inverse=True)
-    names = [key(str(int(v) if isinstance(v, float) and v.is_integer() else v)) for v in values.tolist()]
-    if unknown := [name for name in names if name not in index]:
-        raise UserError(f"The label {unknown[0]!r} is not among the run's classes: {', '.join(list(index)[:20])}.")
-    return np.array([index[name] for name in names])[inverse.reshape(-1)]
-
-
 def _table(source: Any, trained: "Trained", labelled: bool) -> Iterator[Chunk]:
     import pyarrow as pa
 
@@ -85,7 +77,9 @@ def _table(source: Any, trained: "Trained", labelled: bool) -> Iterator[Chunk]:
                 continue
             labels, keep = table.labels_of(parsed[stored["target"]])
             if len(keep):
-                targets = _indices(labels[keep], spec, cells.category_key) if spec.classes else labels[keep]
+                targets = (
+                    class_indices(labels[keep], spec.classes, cells.category_key) if spec.classes else labels[keep]
+                )
                 yield Chunk(inputs[keep], targets, [f"data row {row - count + i}" for i in keep])
 
 
@@ -97,7 +91,13 @@ def _images(path: Path, spec: Spec, labelled: bool) -> Iterator[Chunk]:
     for pixels in images.decode_all(root, names, tuple(spec.input_shape)):
         part, start = names[start : start + len(pixels)], start + len(pixels)
         labels = [name.partition("/")[0] for name in part]
-        targets = None if not labelled else _indices(labels, spec, plain) if spec.classes else np.array(labels, float)
+        targets = (
+            None
+            if not labelled
+            else class_indices(labels, spec.classes, plain)
+            if spec.classes
+            else np.array(labels, float)
+        )
         yield Chunk(pixels if spec.white == 255 else pixels * np.float32((spec.white or 1) / 255), targets, part)
 
 
@@ -119,10 +119,14 @@ def _arrays(source: Any, trained: "Trained", labelled: bool) -> Iterator[Chunk]:
         rows = np.asarray(source)
     if labels is not None and len(labels) != len(rows):
         raise UserError(f"The file has {len(rows):,} inputs but {len(labels):,} targets. They must pair up.")
+    if labels is not None and spec.classes:
+        named = not keys["_target_"].endswith(".arrays") and not any(name.isdigit() for name in spec.classes)
+        by_position = named and labels.dtype.kind in "iu"  # as torchvision numbers a data set's or a folder's classes
+        labels = class_indices(labels, [*map(str, range(len(spec.classes)))] if by_position else spec.classes)
     start = 0
     for chunk in chunks(rows, np.arange(len(rows))) if len(rows) else ():
         targets, start = None if labels is None else labels[start : start + len(chunk)], start + len(chunk)
-        yield Chunk(_fitted(chunk, spec), _indices(targets, spec) if labelled and spec.classes else targets)
+        yield Chunk(_fitted(chunk, spec), targets)
 
 
 def _fitted(rows: np.ndarray, spec: Spec) -> np.ndarray:

@@ -1,6 +1,7 @@
 """`plainloop predict`: a CSV row for each input, in order."""
 
 import csv
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from plainloop.reports.text import spreadsheet_text
 from plainloop.runs.files import replacing
 from plainloop.use.trained import Trained
 
-CELL: dict[str, Any] = {"float32": "{:.7g}".format, "float64": "{:.10g}".format}
+CELL: dict[str, Any] = {"float32": "%.7g".__mod__, "float64": "%.10g".__mod__}
+TEXT = lru_cache(maxsize=4096)(spreadsheet_text)
 
 
 def main(arguments: list[str]) -> None:
@@ -29,7 +31,7 @@ def main(arguments: list[str]) -> None:
         for columns in trained.predict_chunks(source):
             if not rows:
                 writer.writerow(columns)
-            cells = [map(CELL.get(c.dtype.name, spreadsheet_text), c.tolist()) for c in columns.values()]
+            cells = [map(CELL.get(c.dtype.name, TEXT), c.tolist()) for c in columns.values()]
             writer.writerows(zip(*cells))
             rows += len(columns["prediction"])
     print(f"Wrote {rows:,} predictions to {output}")

@@ -16,7 +16,7 @@ from plainloop.device import ALL_THREADS, Device, DeviceName
 from plainloop.errors import UserError
 from plainloop.losses import prediction_of
 from plainloop.runs import checkpoints, files
-from plainloop.runs.identity import code_hashes
+from plainloop.runs.identity import edited_files
 from plainloop.runs.stored import stored_config
 from plainloop.use.inputs import read
 
@@ -71,8 +71,7 @@ class Trained:
         trained = cls(run, [quoted(argument) for argument in arguments], config_dir, device)
         if trained.result["status"] != "finished":
             print(f"Note: this run is {trained.result['status']}. These are its best weights so far.")
-        old, new = trained.result["fingerprints"]["code"], code_hashes(trained.config)
-        if edited := [name for name in old if old[name] != new.get(name)]:
+        if edited := edited_files(trained.result, trained.config):
             print(f"Note: edited since this run was trained: {', '.join(edited[:6])}")
         return trained
 
