@@ -58,6 +58,7 @@ def test_every_option_takes_a_step(option, monkeypatch, fake_cifar):
         "data=images": "data.path=photos",
         "data=arrays": "data.path=a.npz",
         "data=dataset": "+data.train={_target_:samples.Pairs} data.workers=0",
+        "model=fast_cnn": "data=mnist",
         "model=pretrained": "model.weights=false model.input_size=32",
     }
     small = "trainer.epochs=1 trainer.max_batches=2 data.batch_size=4 data.val_size=8"

@@ -139,7 +139,8 @@ def assemble(config: Config, prepared: Prepared, device: Device, fresh: bool) ->
     model = make_model(config["model"], spec, fresh and not config["init_from"]).to(device.where)
     criterion = make_criterion(config, spec, prepared.class_counts).to(device.where)
     probe(model, data.train.unaugmented().prepare(*device.move(data.train.first()))[0], spec)
-    device.suit_threads(model, data.train.batch_size)
+    if len(spec.input_shape) != 2:  # a layer runs at each position of a sequence
+        device.suit_threads(model, data.train.batch_size)
     if fresh and config["init_from"]:
         data.notes = [*data.notes, start_from(model, spec, Path(config["init_from"]))]
     fixed_inputs = prepared.store.inputs is not None and not data.train.augment  # a Dataset may draw at random
