@@ -77,4 +77,6 @@ def tables(arguments):
 
 
 if __name__ == "__main__":
-    main({part.__name__: part for part in (mnist, fashion, precision, photos, tables)}, photos="photos", tables="tables")
+    main(
+        {part.__name__: part for part in (mnist, fashion, precision, photos, tables)}, photos="photos", tables="tables"
+    )

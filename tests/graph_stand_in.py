@@ -51,14 +51,14 @@ class Graph:
 
 def install(monkeypatch):
     """The CPU's torch generator plays the GPU's."""
-    from plainloop import compiled
+    from plainloop import compiled, cuda_graph
 
     def warn_of_waits(operation, args, kwargs):
         if operation is torch.ops.aten.nonzero.default:
             warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         return operation(*args, **kwargs)
 
-    watcher, host_generators = Watcher(warn_of_waits), compiled._host_generators
+    watcher, host_generators = Watcher(warn_of_waits), cuda_graph._host_generators
 
     def without_torchs():
         with monkeypatch.context() as patch:
@@ -74,4 +74,4 @@ def install(monkeypatch):
     for name in ("torch.nn.functional.one_hot", "plainloop.data.augment.one_hot"):  # only the CPU's reads its input
         monkeypatch.setattr(name, lambda labels, count: (labels[:, None] == torch.arange(count)).long())
     monkeypatch.setattr(compiled, "replays_graphs", lambda where: True)
-    monkeypatch.setattr(compiled, "_host_generators", without_torchs)
+    monkeypatch.setattr(cuda_graph, "_host_generators", without_torchs)

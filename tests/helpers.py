@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -57,6 +58,14 @@ def error_of(action, *arguments, **options):
 def start(overrides, name="run", **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
     return subprocess.Popen([*MAIN, *shlex.split(words(overrides, name))], **pipes | options)
+
+
+def torchrun(overrides, name="run", restarts=0):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--max-restarts={restarts}"]
+    place = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    line = [*launcher, *place, MAIN[1], *shlex.split(words(overrides, name))]
+    environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+    return subprocess.Popen(line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
 def finish(process, code=0):

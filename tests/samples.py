@@ -39,6 +39,40 @@ class Stream(IterableDataset):
         return (Pairs()[i] for i in torch.randperm(100).tolist())
 
 
+class Pictures(Dataset):
+    """`kind` picks the target: a class, or a 0 or 1 for each of two labels."""
+
+    def __init__(self, kind="class"):
+        self.kind = kind
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, i):
+        picture = torch.rand(3, 16, 16, generator=torch.Generator().manual_seed(i)) + i % 2
+        return picture, i % 2 if self.kind == "class" else torch.tensor([i % 2, i % 3 == 0]).float()
+
+
+class PictureStream(IterableDataset):
+    def __init__(self, kind="class"):
+        self.pictures = Pictures(kind)
+
+    def __iter__(self):
+        return (self.pictures[i] for i in range(40))
+
+
+class Shrink(torch.nn.Module):
+    """A loss with no task, and a named part."""
+
+    task = "other"
+
+    def __init__(self, **_):
+        super().__init__()
+
+    def forward(self, output, targets):
+        return {"loss": (output - 1).square().mean(), "size": output.abs().mean()}
+
+
 class TwoInputs(torch.nn.Linear):
     def __init__(self, num_classes):
         super().__init__(3, num_classes)

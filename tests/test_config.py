@@ -184,3 +184,20 @@ def test_paths_with_spaces_accents_and_equals_signs():
     run = train("data=table 'data.path=my données/a=b (1).csv' data.target=kind", name="'été 1'")
     assert "already finished" in command("train 'resume=outputs/été 1'")
     assert not run.exists()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "threads"), [("", 1), ("device.threads=2", 2), ("model=cnn", 3), ("data.batch_size=512", 3)]
+)
+def test_only_a_small_mlp_gets_one_thread(overrides, threads, monkeypatch):
+    monkeypatch.setattr("plainloop.device.ALL_THREADS", 3)
+    assert result(train(f"debug=one_batch {overrides}"))["provenance"]["threads"] == torch.get_num_threads() == threads
+    torch.set_num_threads(1)
+
+
+def test_models_data_and_losses_know_nothing_of_hydra_wandb_or_run_folders():
+    program = "import sys, pkgutil, plainloop.losses, plainloop.metrics, plainloop.models as m, plainloop.data as d\n"
+    program += "[__import__(i.name) for p in (m, d) for i in pkgutil.iter_modules(p.__path__, p.__name__ + '.')]\n"
+    imported = subprocess.check_output([sys.executable, "-c", program + "print(*sys.modules)"], cwd=ROOT / "src")
+    assert b"plainloop.data.table" in imported.split()
+    assert not {b"hydra", b"omegaconf", b"wandb", b"plainloop.runs", b"plainloop.job"} & set(imported.split())

@@ -231,3 +231,12 @@ def test_balanced_weights_equal_scikit_learns():
             np.mean(each * compute_sample_weight("balanced", targets))
         )
         assert criterion.eval()(logits, targets, None)["loss"] == pytest.approx(each.mean())
+
+
+def test_digits_are_scikit_learns():
+    from sklearn.datasets import load_digits
+
+    from plainloop.data.builtin import digits
+
+    assert np.array_equal(digits().inputs[:, 0], load_digits().images)
+    assert np.array_equal(digits().targets, load_digits().target)

@@ -114,6 +114,20 @@ def test_a_frozen_backbone_sees_its_own_normalisation_and_stays_frozen(name):
     assert [key for key, p in model.named_parameters() if p.requires_grad] == ["head.weight", "head.bias"]
 
 
+def test_a_frozen_backbone_runs_once_per_image_and_trains_the_same_head(monkeypatch):
+    make_photos()
+    options = "data=images data.path=photos model=pretrained model.name=timm/test_resnet.r160_in1k model.weights=false"
+    options += " model.input_size=32 data.batch_size=8 trainer.epochs=3"
+    seen, features = [], Pretrained.features
+    monkeypatch.setattr(Pretrained, "features", lambda self, x: seen.append(len(x)) or features(self, x))
+    once = train(options)
+    assert sum(seen) == 2 * 8 + 42  # the probe, then each photo
+    monkeypatch.setattr(Pretrained, "frozen_features", None)
+    each_epoch = train(options, "each_epoch")
+    torch.testing.assert_close(weights(once), weights(each_epoch), rtol=0, atol=1e-5)
+    assert result(once)["metrics"] == pytest.approx(result(each_epoch)["metrics"], abs=1e-5)
+
+
 def test_a_pretrained_run_takes_the_backbones_size_and_reloads_without_downloading(monkeypatch):
     from torchvision import models
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_same_run, command, error_of, make_idx, make_table, result, rows, train, weights
+from helpers import ROOT, assert_same_run, command, error_of, make_idx, make_table, result, rows, train, weights, write
 from PIL import Image
 from sklearn import metrics
 from torch.nn.functional import cross_entropy
@@ -208,6 +208,32 @@ def test_low_precision_trains_in_it_and_resumes_exactly(precision):
     assert 1e-7 < (weights(run)["head.weight"] - weights(exact)["head.weight"]).abs().max() < 2e-2
     train(f"{options} trainer.epochs=1", "parts")
     assert_same_run(train(options, "parts"), run)
+
+
+def test_steps_that_fp16_skips_leave_no_momentum():
+    write("loud.py", "import torch\ndef loss(**_): return lambda logits, targets: 1e3 * logits.float().square().mean()")
+    run = train("device.precision=fp16 loss._target_=loud.loss trainer.max_batches=3 trainer.epochs=1")
+    state = torch.load(run / "checkpoints/last.pt")
+    assert state["scaler"]["scale"] == 2**13  # all three overflowed
+    assert [entry["momentum_buffer"].abs().max() for entry in state["optimizer"]["state"].values()] == [0] * 6
+
+
+def test_a_parameter_may_get_its_first_gradient_late():
+    source = """
+        from plainloop.models.mlp import MLP
+
+        class Late(MLP):
+            calls = 0
+
+            def forward(self, x):
+                self.calls += 1
+                self.head.bias.requires_grad_(self.calls not in range(3, 10))
+                return super().forward(x)
+    """
+    write("late.py", source)
+    options = "model._target_=late.Late trainer.epochs=1"
+    plain = train(f"{options} +optimizer.fused=false", "plain")
+    torch.testing.assert_close(weights(train(options)), weights(plain), rtol=0, atol=1e-6)
 
 
 def test_auto_precision_follows_the_hardware_and_the_data_and_is_kept_on_resume(monkeypatch):

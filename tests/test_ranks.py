@@ -1,36 +1,23 @@
 """torchrun, with real gloo ranks on loopback."""
 
 import json
-import os
-import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import (
     FRAGILE,
-    MAIN,
     assert_same_run,
     command,
     error_of,
     finish,
     result,
     rows,
+    torchrun,
     train,
     weights,
-    words,
     write,
 )
-
-
-def torchrun(overrides, name="run", restarts=0):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--max-restarts={restarts}"]
-    place = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    line = [*launcher, *place, MAIN[1], *shlex.split(words(overrides, name))]
-    environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
-    return subprocess.Popen(line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
 def test_two_ranks_match_one_process_and_their_checkpoint_continues_in_one():

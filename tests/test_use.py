@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import command, error_of, make_table, read_csv, result, train, write
+from helpers import command, error_of, make_idx, make_table, read_csv, result, train, write
 from PIL import Image
 from sklearn import metrics
 from sklearn.datasets import load_digits
 
 import plainloop
+from plainloop.data.builtin import fashion_mnist
 
 
 def evaluated(run, name="evaluation"):
@@ -121,3 +122,13 @@ def test_an_export_that_differs_from_the_model_is_not_kept():
     run = train("model._target_=noisy.Net")
     assert "differs from the model" in error_of(command, "export run=outputs/run trust=noisy.Net")
     assert not list(run.glob("export/*"))
+
+
+def test_labels_may_be_the_class_numbers_of_a_built_in_data_set():
+    make_idx("data", "FashionMNIST")
+    run, source = train("data=fashion_mnist data.root=data data.batch_size=16"), fashion_mnist("data")
+    np.savez("test.npz", x=source.inputs[200:], y=source.targets[200:])
+    accuracy = result(run)["metrics"]["test/accuracy"]
+    assert accuracy > 0.9 and f"input/accuracy {accuracy:.4f}" in command(f"evaluate run={run} input=test.npz")
+    np.savez("test.npz", x=source.inputs[200:], y=source.targets[200:] + 1)
+    assert "'10' is not among" in error_of(command, f"evaluate run={run} input=test.npz")

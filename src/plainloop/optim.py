@@ -43,6 +43,13 @@ def lean(kind: type[Optimizer]) -> type[Optimizer]:
     return type(kind.__name__, (kind,), bare | {"__module__": kind.__module__})
 
 
+def zero_momentum(optimizer: Optimizer) -> None:
+    """Fused SGD leaves its buffers uninitialised if fp16 skips the first step, and fails on a late first gradient."""
+    for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
+        for parameter in group["params"] if group["fused"] and group["momentum"] and not group["dampening"] else ():
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+
+
 def gradient_norm(optimizer: Optimizer, clip_norm: float | None) -> Tensor:
     """The norm before clipping. With `clip_norm`, the gradients are then scaled down to it."""
     parameters = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from plainloop import ranks
-from plainloop.assemble import assemble, load_data, make_device
+from plainloop.assemble import assemble, make_device
 from plainloop.checks import check, schedule_spans_run
 from plainloop.data.prepare import Prepared
 from plainloop.debugging import debugging
@@ -12,6 +12,7 @@ from plainloop.device import ALL_THREADS
 from plainloop.errors import Diverged, UserError, disk_errors
 from plainloop.evaluation import evaluate
 from plainloop.job import Job
+from plainloop.loading import load_data
 from plainloop.loop import fit
 from plainloop.runs import checkpoints
 from plainloop.runs.console import outcome

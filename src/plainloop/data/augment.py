@@ -23,6 +23,8 @@ class Augment:
         mixup: NonNegative = 0.0,
         cutmix: NonNegative = 0.0,
     ) -> None:
+        if (crop_padding or flip or erase or mixup or cutmix) and spec.several_inputs:
+            raise UserError("Augmentation needs one input tensor. Use augment=none, and transform in the Dataset.")
         if (crop_padding or flip or erase or cutmix) and not spec.images:
             raise UserError("Crop, flip, erase and cutmix need images. Use augment=none or augment=mixup.")
         if (mixup or cutmix) and (spec.task == "other" or spec.input_dtype == "int64"):

@@ -21,6 +21,8 @@ def encode_targets(raw: np.ndarray, classes: list[str] | None, task: Task) -> tu
         values = np.array(classes, float)[raw] if classes and raw.ndim == 1 else raw.astype(float)
     except ValueError:
         raise UserError("This loss needs numbers, but the targets are class names. Use loss=cross_entropy.") from None
+    if task == "multilabel" and not 0 <= values.min() <= values.max() <= 1:
+        raise UserError("This loss needs a 0 or 1 for each label of a sample. For classes, use loss=cross_entropy.")
     return values.reshape(len(raw), -1).astype(np.float32 if task == "multilabel" else float), None
 
 

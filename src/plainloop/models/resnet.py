@@ -15,13 +15,15 @@ class Block(nn.Module):
         super().__init__()
         first, second = conv_norm(channels_in, channels_out, stride), conv_norm(channels_out, channels_out)
         self.residual = nn.Sequential(*first, nn.ReLU(inplace=True), *second)
-        self.shortcut = nn.Sequential()
+        self.shortcut, self.stride = nn.Sequential(), stride
         if stride != 1:
-            self.shortcut.append(nn.Conv2d(channels_in, channels_out, 1, stride, bias=False))
+            self.shortcut.append(nn.Conv2d(channels_in, channels_out, 1, bias=False))
             self.shortcut.append(nn.BatchNorm2d(channels_out))
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self.residual(x) + self.shortcut(x)).relu_()
+        # Subsample first: oneDNN's strided 1x1 convolution corrupts memory when it has few channels.
+        skipped = nn.functional.avg_pool2d(x, 1, self.stride) if self.stride != 1 else x
+        return (self.residual(x) + self.shortcut(skipped)).relu_()
 
 
 class ResNet(nn.Sequential):

@@ -125,7 +125,7 @@ class HydraLauncher:
                     raise KeyboardInterrupt
 
     def close(self, at_once: bool) -> None:
-        import_module("plainloop.assemble").forget_data()
+        import_module("plainloop.loading").forget_data()
 
 
 def _run_numbered(jobs: list[Job], _: Any) -> Outcome:

@@ -81,8 +81,8 @@ def survey(job: Job) -> tuple[int, int]:
     import psutil
     import torch
 
-    from plainloop.assemble import load_data
     from plainloop.device import find
+    from plainloop.loading import load_data
 
     kind = find(job.config["device"].get("name", "auto")).type
     with suppress(Exception):  # the job itself will report it

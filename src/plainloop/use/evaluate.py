@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from plainloop.arguments import take
-from plainloop.assemble import load_data, make_criterion, make_data, make_metrics
+from plainloop.assemble import make_criterion
 from plainloop.errors import UserError
 from plainloop.evaluation import run_split
+from plainloop.loading import load_data, make_data, make_metrics
 from plainloop.reports.evaluation import Scored, report
 from plainloop.runs import files
 from plainloop.runs.console import format_metrics
