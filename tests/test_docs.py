@@ -1,27 +1,102 @@
 """The docs' examples run. A block whose first line names a file is saved; `sh` blocks need the reader's own files."""
 
+import os
 import re
+import subprocess
+import sysconfig
+from pathlib import Path
 
 import pytest
-from helpers import ROOT, command, write
+import yaml
+from helpers import ROOT, command, make_idx, make_photos, make_table, result, write
+from wandb_server import Server
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+from plainloop.runs.identity import flatten
+
+README, TUTORIAL = ROOT / "README.md", ROOT / "docs/tutorial.md"
+PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"```(python|yaml|bash)\n(.*?)```", re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.stem)
-def test_examples(page):
+def run_examples(page, run_line):
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
         if named := re.match(r"# (\S+\.(?:py|yaml))\n", code):
             write(named[1], code[named.end() :])
+        elif language == "python" and page == README:
+            assert re.sub(" +", " ", code) in re.sub(" +", " ", "\n" + (ROOT / "src/plainloop/loop.py").read_text())
         elif language == "python":
             exec(code, names)
         else:
             for line in code.splitlines():
                 words, _, expected = line.partition("  # ")
-                output = command(words.replace("python -m src.train", "train").removeprefix("plainloop "))
+                output = run_line(words)
                 assert output and expected in output
+
+
+def in_this_process(line):
+    return command(line.replace("python -m src.train", "train").removeprefix("plainloop "))
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text()) and p not in (README, TUTORIAL)], ids=lambda p: p.stem
+)
+def test_examples(page):
+    run_examples(page, in_this_process)
+
+
+def test_the_readme_runs_on_stand_ins_for_the_readers_files(monkeypatch):
+    from torchvision import models
+
+    backbone = models.resnet18().state_dict()
+    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: backbone)
+    monkeypatch.setenv("PLAINLOOP_DATA", "data")
+    make_idx("data"), make_photos(count=4), make_photos("scans", count=1), make_table("penguins.csv")
+    write("penguins.csv", Path("penguins.csv").read_text().replace("kind", "species"))
+    run_examples(README, in_this_process)
+    assert len(Path("predictions.csv").read_text().splitlines()) == 4
+
+
+def test_make_train():
+    settings = [f"BIN={sysconfig.get_path('scripts')}", f"ARGS=debug=one_batch hydra.run.dir={Path.cwd()}/run"]
+    subprocess.run(["make", "--assume-old=.venv/installed", "train", *settings], cwd=ROOT, check=True)
+    assert result(Path("run"))["status"] == "finished"
+
+
+def test_the_tutorial_ends_in_a_grouped_comparison():
+    server, outputs = Server(), []
+    Path("src").symlink_to(ROOT / "src")
+    environment = os.environ | server.env | {"NETRC": os.path.abspath("netrc")}
+    environment["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+    key = environment.pop("WANDB_API_KEY")
+
+    def in_a_shell(line):
+        line = line.replace("wandb login", f"wandb login {key}")  # what the reader would paste
+        done = subprocess.run(line, shell=True, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        outputs.append(done.stdout + done.stderr)
+        return outputs[-1]
+
+    try:
+        run_examples(TUTORIAL, in_a_shell)
+    finally:
+        server.stop()
+    runs = {run["displayName"]: run for run in server.runs.values()}
+    assert runs.pop("first")["history"] and runs.pop("leaderboard")["summary"]["leaderboard"]["nrows"] == 4
+    assert [run["groupName"] for run in runs.values()] == ["dropout"] * 12
+    assert len({run["config"]["setting"] for run in runs.values()}) == 4
+    assert "W&B is offline" in outputs[0] and "W&B view: http" in outputs[-1]
+
+
+def test_the_reference_has_every_key_with_its_default():
+    rows = re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", (ROOT / "docs/reference.md").read_text(), re.MULTILINE)
+    listed, defined = {(key, str(yaml.safe_load(value))) for key, value in rows}, set()
+    for path in [ROOT / "conf/config.yaml", *ROOT.glob("conf/*/*.yaml")]:
+        group, content = path.parent.name, yaml.safe_load(path.read_text())
+        if group == "conf" or (group not in ("experiment", "debug", "search") and "defaults" not in content):
+            keys = flatten(content, f"{group}." * (group != "conf")).items()
+            defined |= {(k, str(v)) for k, v in keys if not re.match(r"defaults|hydra|.*_target_", k)}
+    assert listed == defined | {("metrics", "{}")}
 
 
 def test_links_lead_somewhere():

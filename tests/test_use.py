@@ -132,3 +132,9 @@ def test_labels_may_be_the_class_numbers_of_a_built_in_data_set():
     assert accuracy > 0.9 and f"input/accuracy {accuracy:.4f}" in command(f"evaluate run={run} input=test.npz")
     np.savez("test.npz", x=source.inputs[200:], y=source.targets[200:] + 1)
     assert "'10' is not among" in error_of(command, f"evaluate run={run} input=test.npz")
+
+
+@pytest.mark.parametrize("typed", ["run", "outputs", "outputs/run/checkpoints/best.pt"])
+def test_a_path_near_a_run_names_the_run(typed):
+    train("debug=one_batch")
+    assert error_of(command, f"evaluate run={typed}").endswith("outputs/run?\n")

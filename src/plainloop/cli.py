@@ -38,7 +38,8 @@ def main(argv: list[str] | None = None) -> None:
         print("Interrupted.", file=sys.stderr)
         sys.exit(Interrupted.exit_code)
     except OverrideParseException as error:
-        print(f"Error: {error.override} cannot be read as KEY=VALUE: {error}", file=sys.stderr)
+        mend = """Leave out spaces, or quote the value: 'model.hidden=[64, 32]', 'name="a, b"'."""
+        print(f"Error: {error.override} cannot be read as KEY=VALUE. {mend}", file=sys.stderr)
         sys.exit(UserError.exit_code)
     except UserError as error:
         if os.environ.get("RANK", "0") == "0" or not isinstance(error, Interrupted | Diverged):  # all ranks raise those

@@ -1,9 +1,9 @@
 """Check a config node against the signature of its `_target_`, and build the object."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 from hydra.utils import get_object, instantiate
 from pydantic import ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
@@ -51,7 +51,8 @@ def checked(key: str, value: Any, kind: Any) -> Any:
         reasons = dict.fromkeys(
             e["msg"].removeprefix("Input ") for e in error.errors() if e["type"] != "is_instance_of"
         )
-        raise UserError(f"{key}={value} is not allowed: it {', or '.join(reasons) or 'has the wrong type'}.") from None
+        wrong = f"should be a list, such as [{value}]" if get_origin(kind) is Sequence else "has the wrong type"
+        raise UserError(f"{key}={value} is not allowed: it {', or '.join(reasons) or wrong}.") from None
 
 
 def arguments(

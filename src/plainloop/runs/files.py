@@ -65,7 +65,9 @@ def _read(folder: Path, name: str) -> dict[str, Any]:
         text = (folder / name).read_bytes()
         value = json.loads(text) if name.endswith(".json") else yaml.load(text, Loader)
     except (FileNotFoundError, NotADirectoryError):
-        raise UserError(f"{folder} is not a run folder: it has no {name}. Runs are under outputs/.") from None
+        near = [Path("outputs", folder.name), *folder.parents[:2], *sorted(folder.glob("*/"))]
+        found = next((f"Did you mean {run}?" for run in near if (run / name).is_file()), "Runs are under outputs/.")
+        raise UserError(f"{folder} is not a run folder: it has no {name}. {found}") from None
     except (ValueError, yaml.YAMLError):
         value = None
     if not isinstance(value, dict):

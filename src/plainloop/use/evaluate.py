@@ -16,7 +16,7 @@ from plainloop.loading import load_data, make_data, make_metrics
 from plainloop.reports.evaluation import Scored, report
 from plainloop.runs import files
 from plainloop.runs.console import format_metrics
-from plainloop.runs.folder import same_data
+from plainloop.runs.folder import same_data, shown
 from plainloop.use.inputs import read
 from plainloop.use.trained import Trained
 
@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> None:
     files.write_atomic(path, report(scored, trained.spec, trained.folder, trained.result))
     if not output:
         files.write_atomic(path.with_suffix(".json"), json.dumps(files.finite(scored.metrics), indent=2) + "\n")
-    print(f"{scored.title}\n{format_metrics(scored.metrics)}\nReport: {path}")
+    print(f"{scored.title}\n{format_metrics(scored.metrics)}\nReport: {shown(path)}")
 
 
 def _own_split(trained: Trained) -> Scored:

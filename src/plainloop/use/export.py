@@ -16,6 +16,7 @@ from plainloop.config import checked
 from plainloop.data.spec import Spec
 from plainloop.errors import UserError, optional
 from plainloop.runs.files import replacing, write_atomic
+from plainloop.runs.folder import shown
 from plainloop.use.trained import Trained
 
 
@@ -38,7 +39,7 @@ def main(arguments: list[str]) -> None:
             worst = max(worst, ((found - expected).abs().max() / expected.abs().max()).nan_to_num(1).item())
         if worst > 1e-3:
             raise UserError(f"{name} was not kept: it differs from the model by {worst:.2g}. Is eval mode random?")
-        print(f"Wrote {folder / name}; at batch sizes 1, 3 and 17 it is within {worst:.1g} of the model")
+        print(f"Wrote {shown(folder / name)}; at batch sizes 1, 3 and 17 it is within {worst:.1g} of the model")
 
     with replacing(folder / "model.pt2") as path:
         with path.open("wb") as file:
