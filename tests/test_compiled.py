@@ -11,7 +11,8 @@ MODEL = """
 
     class Own(MLP):
         def forward(self, x):
-            return super().forward({inputs})
+            x = {inputs}
+            return super().forward(x)
 """
 
 

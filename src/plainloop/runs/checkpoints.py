@@ -21,7 +21,7 @@ def save(folder: Path, checkpoint: dict[str, Any], names: list[str]) -> None:
     torch.save(checkpoint, buffer)
     path_of(folder, "last").parent.mkdir(exist_ok=True)
     for name in names:
-        write_atomic(path_of(folder, name), buffer.getbuffer(), durable=True)
+        write_atomic(path_of(folder, name), buffer.getvalue(), durable=True)
 
 
 def load(folder: Path, name: str) -> dict[str, Any]:

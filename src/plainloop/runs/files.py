@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_atomic(path: Path, data: bytes | memoryview | str, durable: bool = False) -> None:
+def write_atomic(path: Path, data: bytes | str, durable: bool = False) -> None:
     """`durable` waits for the disk, so that the file also survives a power cut."""
     with replacing(path) as partial, partial.open("wb") as file:
         file.write(data.encode() if isinstance(data, str) else data)
