@@ -41,7 +41,7 @@ def plots(board: Board, keys: list[str]) -> list[str]:
     peaks = [np.nanmax(line.get_ydata(), initial=0) for line in panels["train/loss"].lines]
     if max(peaks) > 5 * np.median(peaks) > 0:  # a setting that blew up would flatten all the others
         panels["train/loss"].set_ylim(0, 2 * np.median(peaks))
-    panels["train/loss"].legend(frameon=False, fontsize=8, loc="upper right")
+    panels["train/loss"].legend(edgecolor="none", fontsize=8, loc="best")
     images = [html_image(png(figure), "Learning curves of the best settings")]
 
     rows = -(-len(keys[:KEYS]) // 3)
