@@ -1,9 +1,11 @@
 """device.compile=true gives the eager run's numbers. Graphs run on a stand-in, and on a GPU if there is one."""
 
+import os
+
 import graph_stand_in
 import pytest
 import torch
-from helpers import assert_same_run, error_of, rows, train, weights, write
+from helpers import assert_same_run, finish, rows, start, train, weights, write
 
 MODEL = """
     import random, torch
@@ -97,7 +99,7 @@ def test_compiling_keeps_gradient_hooks(hook):
     assert weights(run)["bias"].tolist() == [1] * 10 and rows(run)[-1]["train/loss"] < 0.5
 
 
-def test_a_missing_c_compiler_is_named(monkeypatch):
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "empty")
-    monkeypatch.setattr("torch._inductor.config.cpp.cxx", ("no-such-compiler",))
-    assert "No working C++ compiler" in error_of(train, "model.hidden=[3] device.compile=true")
+def test_a_missing_c_compiler_is_named():
+    environment = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": os.path.abspath("empty")}
+    output = finish(start("device.compile=true", env=environment), 2)
+    assert "No working C++ compiler" in output.splitlines()[-1] and "Traceback" not in output

@@ -69,6 +69,8 @@ def test_the_tutorial_ends_in_a_grouped_comparison():
     environment = os.environ | server.env | {"NETRC": os.path.abspath("netrc")}
     environment["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
     key = environment.pop("WANDB_API_KEY")
+    for name in ("WANDB_SILENT", "WANDB_SERVICE"):  # left by runs in this process
+        environment.pop(name, None)
 
     def in_a_shell(line):
         line = line.replace("wandb login", f"wandb login {key}")  # what the reader would paste
