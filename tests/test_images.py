@@ -122,8 +122,9 @@ def test_a_frozen_backbone_runs_once_per_image_and_trains_the_same_head(monkeypa
     monkeypatch.setattr(Pretrained, "features", lambda self, x: seen.append(len(x)) or features(self, x))
     once = train(options)
     assert sum(seen) == 2 * 8 + 42  # the probe, then each photo
-    monkeypatch.setattr(Pretrained, "frozen_features", None)
-    each_epoch = train(options, "each_epoch")
+    own = "class Own(Pretrained):\n    def forward(self, images):\n        return self.head(self.features(images))"
+    write("own.py", f"from plainloop.models.pretrained import Pretrained\n{own}")  # its forward needs the images
+    each_epoch = train(f"{options} model._target_=own.Own", "each_epoch")
     torch.testing.assert_close(weights(once), weights(each_epoch), rtol=0, atol=1e-5)
     assert result(once)["metrics"] == pytest.approx(result(each_epoch)["metrics"], abs=1e-5)
 

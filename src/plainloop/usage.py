@@ -59,9 +59,8 @@ def _unknown_key(typed: str) -> str:
             for key in flatten(yaml.safe_load(path.read_bytes()) or {}, f"{path.parent.name}."):
                 owners.setdefault(key, []).append(f"{path.parent.name}={path.stem}")
     if owners.get(typed):
-        return (
-            f"{typed} is not a key of the chosen {typed.partition('.')[0]}. It goes with {' or '.join(owners[typed])}."
-        )
+        group = typed.partition(".")[0]
+        return f"{typed} is not a key of the chosen {group}. It goes with {' or '.join(owners[typed])}."
     same_end = [key for key in owners if key.endswith("." + typed.rpartition(".")[2])]
     hint = f"Did you mean {' or '.join(same_end)}?" if same_end else suggest(typed, sorted(owners))
     return f"There is no key {typed}. {hint} To add a new key, write +{typed}=..."

@@ -78,7 +78,7 @@ class Pretrained(nn.Module):
     @property
     def frozen_features(self) -> Callable[[Tensor], Tensor] | None:
         """What training cannot change, and so need compute only once for each image."""
-        return self.features if self.freeze else None
+        return self.features if self.freeze and type(self).forward is Pretrained.forward else None
 
     def train(self, mode: bool = True) -> "Pretrained":
         super().train(mode)

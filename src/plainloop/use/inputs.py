@@ -77,9 +77,8 @@ def _table(source: Any, trained: "Trained", labelled: bool) -> Iterator[Chunk]:
                 continue
             labels, keep = table.labels_of(parsed[stored["target"]])
             if len(keep):
-                targets = (
-                    class_indices(labels[keep], spec.classes, cells.category_key) if spec.classes else labels[keep]
-                )
+                targets = labels[keep]
+                targets = class_indices(targets, spec.classes, cells.category_key) if spec.classes else targets
                 yield Chunk(inputs[keep], targets, [f"data row {row - count + i}" for i in keep])
 
 
@@ -91,13 +90,9 @@ def _images(path: Path, spec: Spec, labelled: bool) -> Iterator[Chunk]:
     for pixels in images.decode_all(root, names, tuple(spec.input_shape)):
         part, start = names[start : start + len(pixels)], start + len(pixels)
         labels = [name.partition("/")[0] for name in part]
-        targets = (
-            None
-            if not labelled
-            else class_indices(labels, spec.classes, plain)
-            if spec.classes
-            else np.array(labels, float)
-        )
+        targets = None
+        if labelled:
+            targets = class_indices(labels, spec.classes, plain) if spec.classes else np.array(labels, float)
         yield Chunk(pixels if spec.white == 255 else pixels * np.float32((spec.white or 1) / 255), targets, part)
 
 
