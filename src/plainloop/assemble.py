@@ -84,7 +84,8 @@ def assemble(config: Config, prepared: Prepared, device: Device, fresh: bool) ->
         data.notes = [*data.notes, start_from(model, spec, Path(config["init_from"]))]
     fixed_inputs = prepared.store.inputs is not None and not data.train.augment  # a Dataset may draw at random
     if fixed_inputs and not criterion.takes_inputs and (features := getattr(model, "frozen_features", None)):
-        data.train, data.val, data.test = (split.through(features) for split in (data.train, data.val, data.test))
+        data.train, data.val = data.train.through(features), data.val.through(features)
+        data.test = data.test.through(features) if trainer.test else data.test
         data.notes = [*data.notes, "The backbone is frozen: the loop gets its features, computed once, not images"]
 
     if ranks.COUNT > 1 and device.where.type == "cuda":  # torch has no such layer for the CPU

@@ -77,7 +77,7 @@ class Graph:
         self.graph.replay()
         for (parameter, new), old in zip(pairs, accumulated):
             parameter.grad = new if old is None else old.add_(new)
-        return {name: loss.detach().clone() for name, loss in self.losses.items()}
+        return {name: loss.clone() for name, loss in self.losses.items()}
 
 
 def _host_generators() -> bytes:

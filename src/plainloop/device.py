@@ -92,7 +92,7 @@ class Device:
     def scaled(self, loss: torch.Tensor, share: float | torch.Tensor) -> torch.Tensor:
         """The loss times its minibatch's share of the step and, at fp16, times what keeps small gradients from 0."""
         loss = loss if isinstance(share, float) and share == 1 else loss * share
-        return self.scaler.scale(loss) if self.precision == "fp16" else loss
+        return self.scaler.scale(loss) if self.precision == "fp16" else loss  # torch.compile cannot trace the scaler
 
 
 def keep_freed_memory() -> None:

@@ -45,9 +45,12 @@ def lean(kind: type[Optimizer]) -> type[Optimizer]:
 
 def zero_momentum(optimizer: Optimizer) -> None:
     """Fused SGD leaves its buffers uninitialised if fp16 skips the first step, and fails on a late first gradient."""
-    for group in optimizer.param_groups if isinstance(optimizer, torch.optim.SGD) else ():
-        for parameter in group["params"] if group["fused"] and group["momentum"] and not group["dampening"] else ():
-            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    if not isinstance(optimizer, torch.optim.SGD):
+        return
+    for group in optimizer.param_groups:
+        if group["fused"] and group["momentum"] and not group["dampening"]:
+            for parameter in group["params"]:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def gradient_norm(optimizer: Optimizer, clip_norm: float | None) -> Tensor:

@@ -23,14 +23,14 @@ class Augment:
         mixup: NonNegative = 0.0,
         cutmix: NonNegative = 0.0,
     ) -> None:
-        if (crop_padding or flip or erase or mixup or cutmix) and spec.several_inputs:
+        self.padding, self.flip, self.erase, self.mixup, self.cutmix = crop_padding, flip, erase, mixup, cutmix
+        self.num_outputs = spec.num_outputs
+        if self and spec.several_inputs:
             raise UserError("Augmentation needs one input tensor. Use augment=none, and transform in the Dataset.")
         if (crop_padding or flip or erase or cutmix) and not spec.images:
             raise UserError("Crop, flip, erase and cutmix need images. Use augment=none or augment=mixup.")
         if (mixup or cutmix) and (spec.task == "other" or spec.input_dtype == "int64"):
             raise UserError("Mixup and cutmix need inputs and targets that can be averaged. Use augment=none.")
-        self.padding, self.flip, self.erase, self.mixup, self.cutmix = crop_padding, flip, erase, mixup, cutmix
-        self.num_outputs = spec.num_outputs
 
     def __bool__(self) -> bool:
         return any((self.padding, self.flip, self.erase, self.mixup, self.cutmix))
