@@ -58,9 +58,9 @@ def tables(arguments):
     from sklearn.linear_model import LogisticRegression
     from sklearn.neural_network import MLPClassifier
 
-    from plainloop.data.prepare import prepare
+    from plainloop.base.settings import Splitting
+    from plainloop.data.pipeline.prepare import prepare
     from plainloop.data.table import table
-    from plainloop.settings import Splitting
 
     warnings.simplefilter("ignore")
     row("table", "plainloop", "logistic regression", "MLPClassifier")

@@ -51,7 +51,7 @@ class Graph:
 
 def install(monkeypatch):
     """The CPU's torch generator plays the GPU's."""
-    from plainloop import compiled, cuda_graph
+    from plainloop.runs import compiled, cuda_graph
 
     def warn_of_waits(operation, args, kwargs):
         if operation is torch.ops.aten.nonzero.default:

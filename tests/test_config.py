@@ -203,7 +203,7 @@ def test_only_a_small_mlp_gets_one_thread(overrides, threads, monkeypatch):
 
 def test_models_data_and_losses_know_nothing_of_hydra_wandb_or_run_folders():
     program = "import sys, pkgutil, plainloop.losses, plainloop.metrics, plainloop.models as m, plainloop.data as d\n"
-    program += "[__import__(i.name) for p in (m, d) for i in pkgutil.iter_modules(p.__path__, p.__name__ + '.')]\n"
+    program += "[__import__(i.name) for p in (m, d) for i in pkgutil.walk_packages(p.__path__, p.__name__ + '.')]\n"
     imported = subprocess.check_output([sys.executable, "-c", program + "print(*sys.modules)"], cwd=ROOT / "src")
     assert b"plainloop.data.table" in imported.split()
-    assert not {b"hydra", b"omegaconf", b"wandb", b"plainloop.runs", b"plainloop.job"} & set(imported.split())
+    assert not {b"hydra", b"omegaconf", b"wandb", b"plainloop.runs", b"plainloop.config.job"} & set(imported.split())

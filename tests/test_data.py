@@ -26,13 +26,14 @@ from samples import Dicts, Pairs
 from torchvision import datasets
 
 import plainloop
-from plainloop.data import builtin, stores
+from plainloop.base.settings import Splitting
+from plainloop.data import builtin
 from plainloop.data.augment import Augment
 from plainloop.data.dataset import dataset
-from plainloop.data.prepare import prepare
+from plainloop.data.pipeline import stores
+from plainloop.data.pipeline.prepare import prepare
 from plainloop.data.source import Source
 from plainloop.data.spec import Spec
-from plainloop.settings import Splitting
 
 
 def splitting(**options):

@@ -10,7 +10,8 @@ from helpers import command, error_of, make_photos, read_csv, result, train, wei
 from PIL import Image
 
 import plainloop
-from plainloop.data import images, stores
+from plainloop.data import images
+from plainloop.data.pipeline import stores
 from plainloop.data.spec import Normalize, Spec
 from plainloop.models.pretrained import Pretrained
 

@@ -15,7 +15,7 @@ from PIL import Image
 from sklearn import metrics
 from torch.nn.functional import cross_entropy
 
-from plainloop.data.batches import Batches
+from plainloop.data.pipeline.batches import Batches
 from plainloop.models.mlp import MLP
 
 

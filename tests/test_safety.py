@@ -11,7 +11,7 @@ import torch
 import yaml
 from helpers import ROOT, command, error_of, result, snapshot, train, write
 
-from plainloop.runs.redact import MASK, redact, redact_text
+from plainloop.base.redact import MASK, redact, redact_text
 
 OPENERS = [
     "evaluate run=outputs/run",

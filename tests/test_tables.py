@@ -11,8 +11,8 @@ import pytest
 from helpers import command, error_of, make_table, read_csv, result, train, write
 
 import plainloop
+from plainloop.base.errors import UserError
 from plainloop.data.table import table
-from plainloop.errors import UserError
 
 
 def reading(path, target="kind", **options):

@@ -13,8 +13,8 @@ import torch
 from pydantic import PositiveInt
 from torch.utils._pytree import tree_map_only
 
-from plainloop import ranks
-from plainloop.errors import UserError
+from plainloop.base import ranks
+from plainloop.base.errors import UserError
 
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}

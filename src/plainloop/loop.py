@@ -2,14 +2,14 @@
 
 from torch import Tensor
 
-from plainloop import ranks
-from plainloop.compiled import compiled
-from plainloop.data.batches import Batch, Data
-from plainloop.evaluation import evaluate
+from plainloop.base import ranks
+from plainloop.base.settings import Trainer
+from plainloop.data.pipeline.batches import Batch, Data
 from plainloop.optim import gradient_norm
+from plainloop.runs.compiled import compiled
+from plainloop.runs.evaluation import evaluate
 from plainloop.runs.recorder import Recorder
-from plainloop.settings import Trainer
-from plainloop.state import State
+from plainloop.runs.state import State
 
 
 def fit(state: State, data: Data, trainer: Trainer, recorder: Recorder) -> None:

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from plainloop.errors import UserError
-from plainloop.settings import Task
+from plainloop.base.errors import UserError
+from plainloop.base.settings import Task
 
 TASKS: dict[Any, Task] = {
     **dict.fromkeys([nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss], "regression"),

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from plainloop.errors import UserError
+from plainloop.base.errors import UserError
 
 
 def parameter_groups(named: Iterable[tuple[str, nn.Parameter]], rules: list[dict[str, Any]]) -> list[dict[str, Any]]:

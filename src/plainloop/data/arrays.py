@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from plainloop.base.errors import UserError
+from plainloop.data.pipeline.stores import open_array
 from plainloop.data.source import Source, hash_rows
-from plainloop.data.stores import open_array
-from plainloop.errors import UserError
 
 INPUT_KEYS, TARGET_KEYS = ("x", "inputs", "images", "features", "data"), ("y", "targets", "target", "labels", "label")
 

@@ -6,9 +6,9 @@ from torch import Tensor
 from torch.distributions import Beta
 from torch.nn.functional import one_hot, pad
 
+from plainloop.base.errors import UserError
+from plainloop.base.settings import NonNegative, Probability
 from plainloop.data.spec import Spec
-from plainloop.errors import UserError
-from plainloop.settings import NonNegative, Probability
 
 
 class Augment:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from plainloop.base.errors import UserError
 from plainloop.data.source import Source, cache_folder
-from plainloop.errors import UserError
 
 IDX_FILES = ["train-images-idx3", "t10k-images-idx3", "train-labels-idx1", "t10k-labels-idx1"]
 DIGITS = list("0123456789")

@@ -15,10 +15,10 @@ from PIL import Image, ImageCms, ImageOps
 from pydantic import PositiveInt
 from tqdm import tqdm
 
+from plainloop.base.errors import UserError
+from plainloop.data.pipeline.stores import open_array
+from plainloop.data.pipeline.targets import class_indices
 from plainloop.data.source import CHUNK_BYTES, Source, cache_folder, hash_bytes, plain
-from plainloop.data.stores import open_array
-from plainloop.data.targets import class_indices
-from plainloop.errors import UserError
 
 SUFFIXES = tuple(f".{s}" for s in "jpg jpeg jfif png bmp gif webp tif tiff ppm pgm avif heic heif".split())  # noqa: SIM905
 SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val"}

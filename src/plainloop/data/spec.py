@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plainloop.settings import Task
+from plainloop.base.settings import Task
 
 
 @dataclass

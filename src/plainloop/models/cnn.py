@@ -6,9 +6,9 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from plainloop.errors import UserError
+from plainloop.base.errors import UserError
+from plainloop.base.settings import BelowOne
 from plainloop.models.mlp import MLP
-from plainloop.settings import BelowOne
 
 
 def image_shape(model: str, input_shape: Sequence[int]) -> Sequence[int]:

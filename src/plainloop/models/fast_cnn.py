@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import nn
 
-from plainloop.errors import UserError
+from plainloop.base.errors import UserError
 from plainloop.models.cnn import image_shape
 from plainloop.models.mlp import MLP
 

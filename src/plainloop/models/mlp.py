@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import PositiveInt
 from torch import nn
 
-from plainloop.settings import BelowOne, Positive, Probability
+from plainloop.base.settings import BelowOne, Positive, Probability
 
 ACTIVATIONS = {
     "relu": nn.ReLU,

@@ -7,8 +7,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from plainloop.base.errors import UserError, optional, suggest
 from plainloop.data.spec import Spec
-from plainloop.errors import UserError, optional, suggest
 from plainloop.losses import prediction_of
 from plainloop.models.cnn import image_shape
 

@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from plainloop.errors import UserError
+from plainloop.base.errors import UserError
 from plainloop.models.cnn import conv_norm, image_shape
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from plainloop.arguments import require
-from plainloop.errors import UserError
+from plainloop.base.errors import UserError
+from plainloop.cli.arguments import require
 from plainloop.reports import text
 from plainloop.reports.leaderboard import Board, Setting, boards, differing_keys, find_runs, pool
 from plainloop.reports.sweep_plots import plots

@@ -15,8 +15,8 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from plainloop.data.spec import Spec
-from plainloop.reports.curves import curves_png, png
 from plainloop.reports.text import html_image, html_page, html_table, plot_text, tag
+from plainloop.runs.curves import curves_png, png
 from plainloop.runs.files import read_metrics
 
 MISTAKES, LABELLED_CLASSES = 21, 30

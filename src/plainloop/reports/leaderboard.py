@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from plainloop.errors import UserError
+from plainloop.base.errors import UserError
 from plainloop.runs import files
 from plainloop.runs.identity import settings_of
 

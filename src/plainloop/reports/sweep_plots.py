@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from plainloop.reports.curves import png
 from plainloop.reports.leaderboard import Board, Setting
 from plainloop.reports.text import html_image, plot_text
+from plainloop.runs.curves import png
 from plainloop.runs.files import read_metrics
 
 CURVES, KEYS = 8, 9

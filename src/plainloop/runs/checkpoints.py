@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from plainloop.errors import UserError
+from plainloop.base.errors import UserError
 from plainloop.runs.files import write_atomic
 
 

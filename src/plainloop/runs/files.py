@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from plainloop.errors import UserError
+from plainloop.base.errors import UserError
 
 FORMAT = 1
 Loader, Dumper = (yaml.CSafeLoader, yaml.CSafeDumper) if yaml.__with_libyaml__ else (yaml.SafeLoader, yaml.SafeDumper)

@@ -10,11 +10,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from plainloop.errors import Refused, UserError
-from plainloop.job import Job
+from plainloop.base.errors import Refused, UserError
+from plainloop.base.redact import redact, redact_text
+from plainloop.config.job import Job
 from plainloop.runs import files
 from plainloop.runs.identity import changed_settings, edited_files
-from plainloop.runs.redact import redact, redact_text
 
 
 def shown(path: Path) -> str:

@@ -11,15 +11,21 @@ from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
-from plainloop.job import PACKAGE
-from plainloop.runs.redact import redact
+from plainloop.base.redact import redact
+from plainloop.config.job import PACKAGE
 
 FREE = (  # these cannot change the result; the data's place is free because its fingerprint is compared
     *("name", "resume", "accept_code_change", "trust", "logger", "device.name", "device.threads"),
     *("data.root", "data.path", "data.workers", "trainer.checkpoint_minutes", "trainer.log_every_steps"),
 )
 INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-BOOKKEEPING = ("plainloop.runs", "plainloop.reports", "plainloop.job", "plainloop.errors")
+BOOKKEEPING = (
+    "plainloop.runs",
+    "plainloop.reports",
+    "plainloop.config.job",
+    "plainloop.base.errors",
+    "plainloop.base.redact",
+)
 
 
 def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -51,7 +57,7 @@ def targets_in(node: Any) -> Iterator[Any]:
 def code_files(config: dict[str, Any]) -> dict[str, tuple[Path, str]]:
     """The file and hash of train.py, of each `_target_`, and of what they import, short of installed libraries."""
     found = {}
-    todo = ["plainloop.train", *map(str, targets_in({k: v for k, v in config.items() if k != "logger"}))]
+    todo = ["plainloop.training.train", *map(str, targets_in({k: v for k, v in config.items() if k != "logger"}))]
     while todo:
         name = todo.pop()
         if name and name not in found and not name.startswith(BOOKKEEPING):

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from plainloop.errors import UserError
-from plainloop.imports import import_quickly
+from plainloop.base.errors import UserError
+from plainloop.base.imports import import_quickly
 from plainloop.runs.folder import shown
 
 START_TIMEOUT_S, FINISH_TIMEOUT_S = 5, 12

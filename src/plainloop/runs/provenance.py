@@ -13,11 +13,11 @@ from typing import Any
 import psutil
 import torch
 
-from plainloop import ranks
+from plainloop.base import ranks
+from plainloop.base.redact import redact_override, redact_text
+from plainloop.config.job import CONF, PACKAGE, Job
 from plainloop.device import Device
-from plainloop.job import CONF, PACKAGE, Job
 from plainloop.runs.identity import code_files
-from plainloop.runs.redact import redact_override, redact_text
 
 PACKAGES = ("plainloop", "torch", "torchvision", "numpy", "hydra-core", "omegaconf", "wandb", "scikit-learn", "timm")
 

@@ -9,17 +9,17 @@ from typing import Any
 
 from torch import Tensor
 
-from plainloop import ranks
-from plainloop.data.batches import Data
-from plainloop.errors import Diverged, Interrupted, disk_errors
-from plainloop.job import Job
+from plainloop.base import ranks
+from plainloop.base.errors import Diverged, Interrupted, disk_errors
+from plainloop.config.job import Job
+from plainloop.data.pipeline.batches import Data
 from plainloop.runs import checkpoints
 from plainloop.runs.console import format_metrics, outcome
 from plainloop.runs.folder import explain, shown
 from plainloop.runs.provenance import program
 from plainloop.runs.signals import stop_requests
+from plainloop.runs.state import State
 from plainloop.runs.writer import NoWriter, Writer
-from plainloop.state import State
 
 
 class Recorder:

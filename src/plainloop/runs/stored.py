@@ -7,12 +7,12 @@ from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from plainloop.errors import UserError, suggest
-from plainloop.job import CONF, Job, absolute_paths
+from plainloop.base.errors import UserError, suggest
+from plainloop.base.redact import MASK
+from plainloop.config.job import CONF, Job, absolute_paths
 from plainloop.runs import files
 from plainloop.runs.folder import refusal
 from plainloop.runs.identity import flatten, targets_in
-from plainloop.runs.redact import MASK
 
 
 def stored_config(folder: Path, overrides: Sequence[str] = (), config_dir: str | None = None) -> dict[str, Any]:

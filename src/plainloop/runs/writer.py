@@ -5,17 +5,17 @@ import secrets
 from contextlib import suppress
 from typing import Any
 
-from plainloop.config import build
-from plainloop.data.batches import Data
-from plainloop.job import Job, job_name
-from plainloop.reports.curves import curves_png
+from plainloop.base.redact import redact
+from plainloop.config.instantiate import build
+from plainloop.config.job import Job, job_name
+from plainloop.data.pipeline.batches import Data
 from plainloop.runs import checkpoints, files
 from plainloop.runs.console import Console, model_summary
+from plainloop.runs.curves import curves_png
 from plainloop.runs.folder import describe
 from plainloop.runs.identity import code_files, code_hashes
 from plainloop.runs.provenance import provenance
-from plainloop.runs.redact import redact
-from plainloop.state import State
+from plainloop.runs.state import State
 
 
 class Writer:

@@ -1,0 +1,1 @@
+"""Many jobs through the same training: grids, search, worker processes and Slurm."""

@@ -14,9 +14,9 @@ from typing import Any
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
 
-from plainloop.config import arguments
-from plainloop.errors import Interrupted, SweepFailed, UserError
-from plainloop.job import Job
+from plainloop.base.errors import Interrupted, SweepFailed, UserError
+from plainloop.config.instantiate import arguments
+from plainloop.config.job import Job
 from plainloop.runs.folder import locked, shown
 from plainloop.runs.loggers import WandbLogger
 from plainloop.sweeps import worker
@@ -125,7 +125,7 @@ class HydraLauncher:
                     raise KeyboardInterrupt
 
     def close(self, at_once: bool) -> None:
-        import_module("plainloop.loading").forget_data()
+        import_module("plainloop.setup.data").forget_data()
 
 
 def _run_numbered(jobs: list[Job], _: Any) -> Outcome:

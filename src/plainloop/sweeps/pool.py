@@ -14,8 +14,8 @@ import joblib
 import psutil
 from pydantic import PositiveInt
 
-from plainloop.errors import UserError
-from plainloop.job import Job
+from plainloop.base.errors import UserError
+from plainloop.config.job import Job
 from plainloop.runs.folder import record_failure
 from plainloop.runs.loggers import WandbLogger
 from plainloop.runs.signals import stop_requests

@@ -2,8 +2,8 @@
 
 import os
 
-from plainloop.imports import import_quickly
+from plainloop.base.imports import import_quickly
 
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check starts CUDA, which a forked worker cannot use
-for name in ("plainloop.train", "plainloop.sweeps.worker", "wandb", "matplotlib.figure"):
+for name in ("plainloop.training.train", "plainloop.sweeps.worker", "wandb", "matplotlib.figure"):
     import_quickly(name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
-from plainloop.config import build
+from plainloop.config.instantiate import build
 from plainloop.reports.compare import Comparison
 from plainloop.runs.folder import shown
 from plainloop.runs.loggers import START_TIMEOUT_S, WandbLogger, sync_command

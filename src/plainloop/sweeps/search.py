@@ -11,15 +11,15 @@ from typing import Any
 from omegaconf import OmegaConf
 from pydantic import PositiveInt
 
-from plainloop import launch
-from plainloop.config import arguments
-from plainloop.errors import SweepFailed, UserError, optional
-from plainloop.job import CONF, Job, job_name
+from plainloop.base.errors import SweepFailed, UserError, optional
+from plainloop.base.redact import redact
+from plainloop.base.settings import Seed
+from plainloop.cli import train as launch
+from plainloop.config.instantiate import arguments
+from plainloop.config.job import CONF, Job, job_name
 from plainloop.runs import files
 from plainloop.runs.folder import shown
 from plainloop.runs.identity import changed_settings, code_hashes
-from plainloop.runs.redact import redact
-from plainloop.settings import Seed
 from plainloop.sweeps.grid import conclude, launching, run_all
 from plainloop.sweeps.jobs import Composer
 from plainloop.sweeps.worker import Outcome

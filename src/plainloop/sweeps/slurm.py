@@ -13,8 +13,8 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from plainloop.errors import Interrupted, UserError, optional
-from plainloop.job import Job
+from plainloop.base.errors import Interrupted, UserError, optional
+from plainloop.config.job import Job
 from plainloop.runs import files
 from plainloop.runs.folder import earlier_result, record_failure, shown
 from plainloop.sweeps import worker

@@ -6,7 +6,7 @@ from collections import Counter
 
 from tqdm import tqdm
 
-from plainloop.job import Job
+from plainloop.config.job import Job
 from plainloop.runs.folder import shown
 from plainloop.sweeps.worker import Outcome
 

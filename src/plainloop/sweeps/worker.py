@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from plainloop.errors import UserError
-from plainloop.job import PACKAGE, Job
+from plainloop.base.errors import UserError
+from plainloop.base.redact import redact
+from plainloop.config.job import PACKAGE, Job
 from plainloop.runs import files
 from plainloop.runs.folder import earlier_result, explain, record_failure
 from plainloop.runs.identity import settings_of
 from plainloop.runs.loggers import WandbLogger
-from plainloop.runs.redact import redact
 
 
 @dataclass
@@ -54,8 +54,8 @@ def stop() -> None:
 
 def checked(jobs: list[Job]) -> list[Job]:
     """Refuse a bad config, or a folder that holds another run, before any job starts."""
-    from plainloop.checks import check
-    from plainloop.train import earlier_run
+    from plainloop.config.checks import check
+    from plainloop.training.train import earlier_run
 
     def identity(config: dict[str, Any]) -> str:
         return repr(sorted(settings_of(config).items())) + repr(config["data"].get("path"))
@@ -82,7 +82,7 @@ def survey(job: Job) -> tuple[int, int]:
     import torch
 
     from plainloop.device import find
-    from plainloop.loading import load_data
+    from plainloop.setup.data import load_data
 
     kind = find(job.config["device"].get("name", "auto")).type
     with suppress(Exception):  # the job itself will report it
@@ -94,7 +94,7 @@ def survey(job: Job) -> tuple[int, int]:
 def run(job: Job, slot: int = 0, server_down: bool = False) -> Outcome:
     import torch
 
-    from plainloop.train import train
+    from plainloop.training.train import train
 
     WandbLogger.server_down |= server_down
     if torch.cuda.device_count() > 1 and job.config["device"].get("name") != "cpu":

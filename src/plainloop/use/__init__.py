@@ -1,0 +1,1 @@
+"""Open a trained run: evaluate, predict and export."""

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from plainloop.arguments import take
-from plainloop.assemble import make_criterion
-from plainloop.errors import UserError
-from plainloop.evaluation import run_split
-from plainloop.loading import load_data, make_data, make_metrics
+from plainloop.base.errors import UserError
+from plainloop.build import make_criterion
+from plainloop.cli.arguments import take
 from plainloop.reports.evaluation import Scored, report
 from plainloop.runs import files
 from plainloop.runs.console import format_metrics
+from plainloop.runs.evaluation import run_split
 from plainloop.runs.folder import same_data, shown
+from plainloop.setup.data import load_data, make_data, make_metrics
 from plainloop.use.inputs import read
 from plainloop.use.trained import Trained
 

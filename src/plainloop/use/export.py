@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from plainloop.arguments import take
-from plainloop.config import checked
+from plainloop.base.errors import UserError, optional
+from plainloop.cli.arguments import take
+from plainloop.config.instantiate import checked
 from plainloop.data.spec import Spec
-from plainloop.errors import UserError, optional
 from plainloop.runs.files import replacing, write_atomic
 from plainloop.runs.folder import shown
 from plainloop.use.trained import Trained

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from plainloop.config import build
+from plainloop.base.errors import UserError
+from plainloop.config.instantiate import build
 from plainloop.data import arrays, images
-from plainloop.data.samples import Reader, samples_of
+from plainloop.data.dataset.samples import Reader, samples_of
+from plainloop.data.pipeline.stores import Mapped
+from plainloop.data.pipeline.targets import class_indices
 from plainloop.data.source import chunks, plain
 from plainloop.data.spec import Spec
-from plainloop.data.stores import Mapped
-from plainloop.data.targets import class_indices
-from plainloop.errors import UserError
 from plainloop.runs import files
 
 if TYPE_CHECKING:
@@ -56,7 +56,9 @@ def read(source: Any, trained: "Trained", labelled: bool) -> Iterator[Chunk]:
 def _table(source: Any, trained: "Trained", labelled: bool) -> Iterator[Chunk]:
     import pyarrow as pa
 
-    from plainloop.data import cells, table, table_files
+    from plainloop.data import table
+    from plainloop.data.table import cells
+    from plainloop.data.table import files as table_files
 
     spec, stored = trained.spec, trained.spec.table or {}
     kinds = {column["name"]: "category" if "values" in column else "number" for column in stored["columns"]}

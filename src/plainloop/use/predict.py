@@ -5,8 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from plainloop.arguments import require
-from plainloop.errors import UserError
+from plainloop.base.errors import UserError
+from plainloop.cli.arguments import require
 from plainloop.reports.text import spreadsheet_text
 from plainloop.runs.files import replacing
 from plainloop.use.trained import Trained

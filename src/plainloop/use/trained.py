@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plainloop.arguments import quoted, require, take, take_config_dir
-from plainloop.assemble import make_model
-from plainloop.config import checked
+from plainloop.base.errors import UserError
+from plainloop.build import make_model
+from plainloop.cli.arguments import quoted, require, take, take_config_dir
+from plainloop.config.instantiate import checked
 from plainloop.data.spec import Normalize, Spec
 from plainloop.device import ALL_THREADS, Device, DeviceName
-from plainloop.errors import UserError
 from plainloop.losses import prediction_of
 from plainloop.runs import checkpoints, files
 from plainloop.runs.identity import edited_files

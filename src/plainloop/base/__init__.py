@@ -1,0 +1,1 @@
+"""What every other part may use: errors, allowed values, ranks and random state. It imports nothing above it."""

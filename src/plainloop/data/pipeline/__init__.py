@@ -1,0 +1,1 @@
+"""What every data source goes through: splits, scaling and batches."""

@@ -1,0 +1,1 @@
+"""Train one job: open its folder, build its objects, call its loop, and score the result."""
