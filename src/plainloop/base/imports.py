@@ -2,17 +2,21 @@
 
 import gc
 import sys
-from importlib import import_module
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
-def import_quickly(name: str) -> Any:
-    """Import without garbage collection, which would walk torch's many objects again and again, and once at exit."""
-    if name not in sys.modules:
-        gc.disable()
-        try:
-            import_module(name)
-        finally:
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Import without garbage collection, which would walk torch's many objects again and again, and once at exit.
+
+    It changes the whole process, so it is for commands, not for library calls.
+    """
+    modules_before = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > modules_before:
             gc.freeze()
-            gc.enable()
-    return sys.modules[name]
+        gc.enable()

@@ -2,11 +2,13 @@
 
 import os
 import sys
+from importlib import import_module
+from typing import NoReturn
 
 from hydra.errors import OverrideParseException
 
 from plainloop.base.errors import Diverged, Interrupted, UserError, disk_errors, suggest
-from plainloop.base.imports import import_quickly
+from plainloop.base.imports import quick_imports
 
 USAGE = """\
 plainloop train [-m] OVERRIDES                        train, or sweep with -m; see plainloop train --help
@@ -19,29 +21,45 @@ plainloop search search=NAME [OVERRIDES]              tune with Optuna, over con
 
 A run that uses your own YAML files needs --config-dir DIR wherever it is opened.
 """
-COMMANDS = {"train": "cli.train", "evaluate": "use.evaluate", "predict": "use.predict", "export": "use.export"}
-COMMANDS |= {"compare": "reports.compare", "search": "sweeps.search"}
+COMMANDS = ("train", "evaluate", "predict", "export", "compare", "search")  # each has a file in this folder
 
 
 def main(argv: list[str] | None = None) -> None:
-    command, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    if command in ("-h", "--help") or (command != "train" and {"-h", "--help"} & set(arguments)):
-        return print(USAGE, end="")
+    if argv is None:
+        argv = sys.argv[1:]
+    wants_help = not argv or "-h" in argv or "--help" in argv
+    if wants_help and argv[:1] != ["train"]:  # train has a help of its own
+        print(USAGE, end="")
+        return
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # so that a _target_ finds your modules, as it does under `python -m`
+
     try:
-        if command not in COMMANDS:
-            raise UserError(f"There is no command {command}. {suggest(command, COMMANDS)}")
-        with disk_errors():
-            import_quickly(f"plainloop.{COMMANDS[command]}").main(arguments)
+        run_command(argv[0], argv[1:])
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        sys.exit(Interrupted.exit_code)
+        exit_with(Interrupted("Interrupted."))
     except OverrideParseException as error:
         mend = """Leave out spaces, or quote the value: 'model.hidden=[64, 32]', 'name="a, b"'."""
-        print(f"Error: {error.override} cannot be read as KEY=VALUE. {mend}", file=sys.stderr)
-        sys.exit(UserError.exit_code)
+        exit_with(UserError(f"{error.override} cannot be read as KEY=VALUE. {mend}"))
     except UserError as error:
-        if os.environ.get("RANK", "0") == "0" or not isinstance(error, Interrupted | Diverged):  # all ranks raise those
-            print(error if isinstance(error, Interrupted) else f"Error: {error}", file=sys.stderr)
+        exit_with(error)
+
+
+def run_command(name: str, arguments: list[str]) -> None:
+    if name not in COMMANDS:
+        raise UserError(f"There is no command {name}. {suggest(name, COMMANDS)}")
+    with quick_imports():
+        command = import_module(f"plainloop.cli.{name}")
+    with disk_errors():
+        command.main(arguments)
+
+
+def exit_with(error: UserError) -> NoReturn:
+    raised_on_every_rank = isinstance(error, Interrupted | Diverged)
+    if raised_on_every_rank and os.environ.get("RANK", "0") != "0":
         sys.exit(error.exit_code)
+    if isinstance(error, Interrupted):
+        print(error, file=sys.stderr)
+    else:
+        print(f"Error: {error}", file=sys.stderr)
+    sys.exit(error.exit_code)

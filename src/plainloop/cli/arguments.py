@@ -4,33 +4,43 @@ import re
 
 from plainloop.base.errors import UserError
 
-TEXT_KEYS = r"name|init_from|data\.(path|root|target|group)|hydra\.(run|sweep)\.dir"
+TEXT_KEY = re.compile(r"\+*(name|init_from|data\.(path|root|target|group)|hydra\.(run|sweep)\.dir)")
+PLAIN_VALUE = re.compile(r"[\w ./,:$@%+*?|-]*", re.ASCII)  # what Hydra's grammar takes without quotes
+OPTIONAL_GROUPS = ("+experiment", "+debug", "+search")
 
 
 def quoted(argument: str) -> str:
     """Quote a path or column name that Hydra's grammar would refuse, such as one with `=`, brackets or accents."""
-    argument = re.sub(r"^\+(?=(experiment|debug|search)=)", "", argument)  # other Hydra projects need this +
     key, _, value = argument.partition("=")
-    plain = re.fullmatch(r"""[\w ./,:$@%+*?|-]*|["'].*["']|.*\$\{.*""", value, re.ASCII)
-    if plain or not re.fullmatch(rf"\+*({TEXT_KEYS})", key):
+    if key in OPTIONAL_GROUPS:
+        return argument.removeprefix("+")  # other Hydra projects need this +, and Hydra would refuse it here
+    if not TEXT_KEY.fullmatch(key) or PLAIN_VALUE.fullmatch(value) or is_quoted(value) or "${" in value:
         return argument
-    return "{}='{}'".format(key, value.replace("'", r"\'"))
+    escaped = value.replace("'", r"\'")
+    return f"{key}='{escaped}'"
+
+
+def is_quoted(value: str) -> bool:
+    return len(value) >= 2 and value[0] in "\"'" and value[-1] == value[0]
 
 
 def take(arguments: list[str], key: str) -> str | None:
     """Remove KEY=VALUE, or a flag with its value, from `arguments`, and return the value as it was typed."""
     for i, argument in enumerate(arguments):
         if argument.startswith(f"{key}="):
-            value = arguments.pop(i).partition("=")[2]
-            return value[1:-1] if re.fullmatch(r"""(["']).*\1""", value) else value
-        if argument == key and key.startswith("-") and i + 1 < len(arguments):
             del arguments[i]
-            return arguments.pop(i)
+            value = argument.removeprefix(f"{key}=")
+            return value[1:-1] if is_quoted(value) else value
+        if argument == key and key.startswith("-") and i + 1 < len(arguments):
+            value = arguments[i + 1]
+            del arguments[i : i + 2]
+            return value
     return None
 
 
 def require(arguments: list[str], key: str, meaning: str) -> str:
-    if not (value := take(arguments, key)):
+    value = take(arguments, key)
+    if not value:
         raise UserError(f"This command needs {key}={meaning}. See plainloop --help.")
     return value
 

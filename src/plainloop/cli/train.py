@@ -1,69 +1,77 @@
 """`plainloop train`: let Hydra compose the config, then train."""
 
-import argparse
-import os
-import sys
 from contextlib import suppress
 from pathlib import Path
-from unittest.mock import patch
 
-import hydra
+import hydra.version
 import yaml
+
+# This is what @hydra.main calls once it has parsed sys.argv. Hydra 1.3's own parser cannot be built on Python 3.14,
+# and takes no flag between two overrides, so flags.py parses instead. pyproject.toml keeps Hydra below 1.4.
+from hydra._internal.utils import _run_hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import CompactHydraException, OverrideParseException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+from plainloop.base.environment import environment
 from plainloop.base.errors import UserError
-from plainloop.base.imports import import_quickly
+from plainloop.base.imports import quick_imports
 from plainloop.cli.arguments import quoted, take, take_config_dir
-from plainloop.cli.usage import explained, help_text, refuse_flag
+from plainloop.cli.flags import hydra_parser
+from plainloop.cli.usage import explained, help_text
 from plainloop.config.job import CONF, Job
 
 
 def main(arguments: list[str]) -> None:
-    if {"-h", "--help"} & set(arguments):
-        return print(help_text(take_config_dir(arguments)), end="")
+    if "-h" in arguments or "--help" in arguments:
+        print(help_text(take_config_dir(arguments)), end="")
+        return
     arguments = [quoted(argument) for argument in arguments]
-    if (resume := take(arguments, "resume")) not in (None, "null"):
-        return _resume(Path(resume).expanduser(), arguments)
+    resume = take(arguments, "resume")
+    if resume is None or resume == "null":
+        compose_and_train(arguments)
+    else:
+        continue_run(Path(resume).expanduser(), arguments)
+
+
+def compose_and_train(arguments: list[str]) -> None:
+    parser = hydra_parser()
+    flags = parser.parse_intermixed_args(arguments)
     errors: list[Exception] = []
 
     def task(cfg: DictConfig) -> None:
         folder = Path(HydraConfig.get().runtime.output_dir)
         try:
-            _train(Job.from_hydra(cfg, folder))
+            train_job(Job.from_hydra(cfg, folder))
         except Exception as error:
-            errors.append(error)  # raised below, without Hydra's lines around it
+            errors.append(error)  # raised below, so that it is not taken for one of Hydra's
             with suppress(OSError):
                 folder.rmdir()  # if it is still as empty as Hydra made it
 
-    parser = argparse.ArgumentParser
-    with (
-        patch.object(parser, "parse_args", parser.parse_intermixed_args),  # so that -m may stand anywhere
-        patch.object(parser, "error", refuse_flag),
-        patch.object(sys, "argv", [sys.argv[0], *arguments]),
-        patch.dict(os.environ, HYDRA_FULL_ERROR="1"),  # Hydra's own errors come here, to be shortened
-        patch.object(parser, "_check_help", lambda *_: None, create=True),  # Hydra 1.3 on Python 3.14
-    ):
-        try:
-            hydra.main(str(CONF), "config", version_base="1.3")(task)()
-        except OverrideParseException:
-            raise  # every command can meet one, so cli.py words it
-        except (CompactHydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            raise UserError(explained(error)) from None
+    hydra.version.setbase("1.3")
+    try:
+        with environment(HYDRA_FULL_ERROR="1"):  # Hydra then raises its errors, and they are shortened here
+            _run_hydra(flags, parser, task, config_path=str(CONF), config_name="config")
+    except OverrideParseException:
+        raise  # any command can meet one, so main() words it
+    except (CompactHydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(explained(error, flags.overrides)) from None
     if errors:
         raise errors[0]
 
 
-def _train(job: Job) -> None:
-    import_quickly("plainloop.training.train").train(job)
-
-
-def _resume(folder: Path, arguments: list[str]) -> None:
+def continue_run(folder: Path, arguments: list[str]) -> None:
     from plainloop.runs.stored import resumed_job
 
     config_dir = take_config_dir(arguments)
-    if flags := [argument for argument in arguments if argument.startswith("-")]:
+    flags = [argument for argument in arguments if argument.startswith("-")]
+    if flags:
         raise UserError(f"resume= does not go with {flags[0]}. To continue a sweep, repeat its command with its name.")
-    _train(resumed_job(folder, arguments, config_dir))
+    train_job(resumed_job(folder, arguments, config_dir))
+
+
+def train_job(job: Job) -> None:
+    with quick_imports():  # torch is imported only now that the command line is known to be good
+        from plainloop.training.train import train
+    train(job)

@@ -1,13 +1,12 @@
 """What `plainloop train` says to --help, and to a command line that Hydra refuses."""
 
-import argparse
-import re
 from pathlib import Path
 
 import yaml
 from hydra.errors import MissingConfigException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError
 
-from plainloop.base.errors import UserError, suggest
+from plainloop.base.errors import suggest
 from plainloop.config.job import CONF, base_config
 from plainloop.runs.identity import flatten
 
@@ -35,36 +34,57 @@ The other commands:            plainloop --help
 
 def help_text(config_dir: str | None) -> str:
     """Hydra's own help takes half a second to list the groups."""
+    paths = sorted(CONF.glob("*/*.yaml"))
+    if config_dir:
+        paths += sorted(Path(config_dir).glob("*/*.yaml"))
+
     options: dict[str, list[str]] = {}
-    for path in [*sorted(CONF.glob("*/*.yaml")), *sorted(Path(config_dir or CONF).glob("*/*.yaml"))]:
-        options.setdefault(path.parent.name, []).append(path.stem)
-    return HELP.format("\n".join(f"  {group}: {', '.join(dict.fromkeys(names))}" for group, names in options.items()))
+    for path in paths:
+        names = options.setdefault(path.parent.name, [])
+        if path.stem not in names:
+            names.append(path.stem)
+    lines = [f"  {group}: {', '.join(names)}" for group, names in options.items()]
+    return HELP.format("\n".join(lines))
 
 
-def explained(error: Exception) -> str:
+def explained(error: Exception, overrides: list[str]) -> str:
     """Hydra's message, shortened, with the nearest valid name."""
     if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
         group, _, option = error.missing_cfg_file.rpartition("/")
         return f"{group}={option} does not exist. Choose from: {', '.join(error.options)}."
-    if typed := re.match(r"Could not override '([\w./]+)'", str(error)):
-        return _unknown_key(typed[1])
+    if isinstance(error.__cause__, ConfigAttributeError | ConfigKeyError):
+        missing = error.__cause__.full_key  # the first part of the typed key that does not exist
+        for override in overrides:
+            if override.startswith((f"{missing}=", f"{missing}.")):
+                return unknown_key(override.partition("=")[0])
     return str(error).partition("\nConfig search path")[0].strip()
 
 
-def _unknown_key(typed: str) -> str:
-    owners: dict[str, list[str]] = {path.name: [] for path in CONF.iterdir() if path.is_dir()}
-    owners |= {key: [] for key in flatten(base_config()) if not key.startswith(("hydra", "defaults"))}
-    for path in sorted(CONF.glob("*/*.yaml")):
-        if path.parent.name not in ("experiment", "debug", "search"):
-            for key in flatten(yaml.safe_load(path.read_bytes()) or {}, f"{path.parent.name}."):
-                owners.setdefault(key, []).append(f"{path.parent.name}={path.stem}")
+def unknown_key(typed: str) -> str:
+    owners = options_by_key()
     if owners.get(typed):
         group = typed.partition(".")[0]
         return f"{typed} is not a key of the chosen {group}. It goes with {' or '.join(owners[typed])}."
-    same_end = [key for key in owners if key.endswith("." + typed.rpartition(".")[2])]
-    hint = f"Did you mean {' or '.join(same_end)}?" if same_end else suggest(typed, sorted(owners))
+
+    last_word = typed.rpartition(".")[2]
+    same_ending = [key for key in owners if key.endswith(f".{last_word}")]
+    if same_ending:
+        hint = f"Did you mean {' or '.join(same_ending)}?"
+    else:
+        hint = suggest(typed, sorted(owners))
     return f"There is no key {typed}. {hint} To add a new key, write +{typed}=..."
 
 
-def refuse_flag(_: argparse.ArgumentParser, message: str) -> None:
-    raise UserError(f"{message}. Settings are typed as KEY=VALUE, such as trainer.epochs=3. See --help.")
+def options_by_key() -> dict[str, list[str]]:
+    """Every group and key in conf/, with the options that bring it. A key of config.yaml needs none."""
+    owners: dict[str, list[str]] = {path.name: [] for path in CONF.iterdir() if path.is_dir()}
+    for key in flatten(base_config()):
+        if not key.startswith(("hydra", "defaults")):
+            owners[key] = []
+    for path in sorted(CONF.glob("*/*.yaml")):
+        group = path.parent.name
+        if group in ("experiment", "debug", "search"):
+            continue
+        for key in flatten(yaml.safe_load(path.read_bytes()) or {}, prefix=f"{group}."):
+            owners.setdefault(key, []).append(f"{group}={path.stem}")
+    return owners

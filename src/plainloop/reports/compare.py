@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from plainloop.base.errors import UserError
-from plainloop.cli.arguments import require
 from plainloop.reports import text
 from plainloop.reports.leaderboard import Board, Setting, boards, differing_keys, find_runs, pool
 from plainloop.reports.sweep_plots import plots
@@ -25,17 +24,6 @@ class Comparison:
     boards: list[Board]
     keys: list[str]
     records: list[dict[str, Any]]  # the rows of comparison.csv
-
-
-def main(arguments: list[str]) -> None:
-    typed = require(arguments, "runs", "FOLDER")
-    if arguments:
-        raise UserError(f"compare does not take {arguments[0]}. For several folders, write runs=A,B.")
-    folders = [Path(name).expanduser() for name in ([typed] if Path(typed).exists() else typed.strip("[]").split(","))]
-    for folder in folders:
-        if not folder.is_dir():
-            raise UserError(f"{folder} is not a folder. Give one that holds runs, such as runs=outputs.")
-    compare(folders, folders[0].absolute())
 
 
 def compare(folders: Sequence[Path], output: Path) -> Comparison:

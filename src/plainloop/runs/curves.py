@@ -3,15 +3,16 @@
 import io
 from typing import TYPE_CHECKING, Any
 
-from plainloop.base.imports import import_quickly
+from plainloop.base.imports import quick_imports
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 def curves(rows: list[dict[str, Any]], result: dict[str, Any]) -> "Figure":
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
+    with quick_imports():
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import MaxNLocator
 
     epochs = [row for row in rows if "epoch" in row]
     steps_per_epoch = epochs[0]["step"] if epochs else 1
@@ -43,5 +44,4 @@ def png(figure: "Figure") -> bytes:
 
 
 def curves_png(rows: list[dict[str, Any]], result: dict[str, Any]) -> bytes:
-    import_quickly("matplotlib.figure")
     return png(curves(rows, result))

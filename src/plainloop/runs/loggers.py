@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from plainloop.base.errors import UserError
-from plainloop.base.imports import import_quickly
+from plainloop.base.imports import quick_imports
 from plainloop.runs.folder import shown
 
 START_TIMEOUT_S, FINISH_TIMEOUT_S = 5, 12
@@ -44,7 +44,8 @@ class WandbLogger:
     ) -> None:
         os.environ["WANDB_SILENT"] = "true"  # also keeps login() off the network
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        wandb = import_quickly("wandb")
+        with quick_imports():
+            import wandb
 
         self.folder, self.upload, self.trouble = folder, upload or [], ""
         self.mode = choose_mode(mode)

@@ -14,9 +14,8 @@ from pydantic import PositiveInt
 from plainloop.base.errors import SweepFailed, UserError, optional
 from plainloop.base.redact import redact
 from plainloop.base.settings import Seed
-from plainloop.cli import train as launch
 from plainloop.config.instantiate import arguments
-from plainloop.config.job import CONF, Job, job_name
+from plainloop.config.job import Job, job_name
 from plainloop.runs import files
 from plainloop.runs.folder import shown
 from plainloop.runs.identity import changed_settings, code_hashes
@@ -57,13 +56,6 @@ def open_study(folder: Path, **options: Any) -> Any:
     storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(folder / "optuna.log")))
     pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)
     return optuna.create_study(study_name="search", storage=storage, pruner=pruner, load_if_exists=True, **options)
-
-
-def main(overrides: list[str]) -> None:
-    if not any(override.lstrip("+").startswith("search=") for override in overrides):
-        names = ", ".join(path.stem for path in CONF.glob("search/*.yaml"))
-        raise UserError(f"This command needs search=NAME, a file in conf/search/: {names}.")
-    launch.main(["-m", "hydra.sweeper.kind=search", *(o for o in overrides if o != "-m")])
 
 
 def _distribution(key: str, entry: Any) -> Any:

@@ -10,8 +10,8 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
+from plainloop.base.environment import environment
 from plainloop.base.errors import UserError
 from plainloop.base.redact import redact
 from plainloop.config.job import PACKAGE, Job
@@ -31,7 +31,7 @@ class Outcome:
 
 def same_imports() -> AbstractContextManager:
     """Processes started inside this block import the plainloop and the user's modules that this one does."""
-    return patch.dict(os.environ, PYTHONPATH=os.pathsep.join([str(PACKAGE.parent), *sys.path]))
+    return environment(PYTHONPATH=os.pathsep.join([str(PACKAGE.parent), *sys.path]))
 
 
 def start() -> None:

@@ -10,7 +10,6 @@ import torch
 
 from plainloop.base.errors import UserError
 from plainloop.build import make_criterion
-from plainloop.cli.arguments import take
 from plainloop.reports.evaluation import Scored, report
 from plainloop.runs import files
 from plainloop.runs.console import format_metrics
@@ -21,18 +20,14 @@ from plainloop.use.inputs import read
 from plainloop.use.trained import Trained
 
 
-def main(arguments: list[str]) -> None:
-    source, output = take(arguments, "input"), take(arguments, "output")
-    trained = Trained.from_arguments(arguments)
-    scored = _other_data(trained, Path(source)) if source else _own_split(trained)
+def evaluate_run(trained: Trained, source: Path | None, output: Path | None) -> None:
+    scored = _other_data(trained, source) if source else _own_split(trained)
     if scored.predictions is not None:
         own = make_metrics(trained.config, trained.spec)
         outcome = torch.from_numpy(scored.predictions), torch.from_numpy(scored.targets)
         scored.metrics |= {f"{scored.split}/{name}": float(metric(*outcome)) for name, metric in own.items()}
-    name = "evaluation-" + re.sub(r"\W+", "_", Path(source).stem) if source else "evaluation"
-    path = Path(output).expanduser() if output else trained.folder / f"{name}.html"
-    if path.suffix != ".html":
-        raise UserError(f"output={output} must end in .html.")
+    name = "evaluation-" + re.sub(r"\W+", "_", source.stem) if source else "evaluation"
+    path = output or trained.folder / f"{name}.html"
     path.parent.mkdir(parents=True, exist_ok=True)
     files.write_atomic(path, report(scored, trained.spec, trained.folder, trained.result))
     if not output:

@@ -5,24 +5,19 @@ import logging
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from plainloop.base.errors import UserError, optional
-from plainloop.cli.arguments import take
-from plainloop.config.instantiate import checked
 from plainloop.data.spec import Spec
 from plainloop.runs.files import replacing, write_atomic
 from plainloop.runs.folder import shown
 from plainloop.use.trained import Trained
 
 
-def main(arguments: list[str]) -> None:
-    onnx = checked("onnx", take(arguments, "onnx") or bool(find_spec("onnxscript") and find_spec("onnxruntime")), bool)
-    trained = Trained.from_arguments(["device=cpu", *arguments])
+def export(trained: Trained, onnx: bool) -> None:
     pipeline, spec, folder = trained.pipeline, trained.spec, trained.folder / "export"
     if spec.several_inputs:
         raise UserError("export takes one input tensor, and this model takes several. Use torch.export on it directly.")

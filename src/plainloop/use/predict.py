@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from plainloop.base.errors import UserError
-from plainloop.cli.arguments import require
 from plainloop.reports.text import spreadsheet_text
 from plainloop.runs.files import replacing
 from plainloop.use.trained import Trained
@@ -15,10 +14,7 @@ CELL: dict[str, Any] = {"float32": "%.7g".__mod__, "float64": "%.10g".__mod__}
 TEXT = lru_cache(maxsize=4096)(spreadsheet_text)
 
 
-def main(arguments: list[str]) -> None:
-    source = Path(require(arguments, "input", "PATH")).expanduser()
-    output = Path(require(arguments, "output", "FILE.csv")).expanduser()
-    trained = Trained.from_arguments(arguments)
+def write_predictions(trained: Trained, source: Path, output: Path) -> int:
     if output.exists():
         with output.open(encoding="utf-8-sig", errors="replace") as file:
             ours = file.read(16).startswith(("prediction", "file,prediction")) or not output.stat().st_size
@@ -34,4 +30,4 @@ def main(arguments: list[str]) -> None:
             cells = [map(CELL.get(c.dtype.name, TEXT), c.tolist()) for c in columns.values()]
             writer.writerows(zip(*cells))
             rows += len(columns["prediction"])
-    print(f"Wrote {rows:,} predictions to {output}")
+    return rows

@@ -10,13 +10,11 @@ from torch import Tensor, nn
 
 from plainloop.base.errors import UserError
 from plainloop.build import make_model
-from plainloop.cli.arguments import quoted, require, take, take_config_dir
 from plainloop.config.instantiate import checked
 from plainloop.data.spec import Normalize, Spec
 from plainloop.device import ALL_THREADS, Device, DeviceName
 from plainloop.losses import prediction_of
 from plainloop.runs import checkpoints, files
-from plainloop.runs.identity import edited_files
 from plainloop.runs.stored import stored_config
 from plainloop.use.inputs import read
 
@@ -63,17 +61,6 @@ class Trained:
             ) from None
         self.pipeline = Pipeline(self.model, self.spec).to(self.device.where).eval()
         self.batch_size = 2 * self.config["data"]["batch_size"] if self.spec.images else 1024
-
-    @classmethod
-    def from_arguments(cls, arguments: list[str]) -> "Trained":
-        run, config_dir = require(arguments, "run", "RUN_FOLDER"), take_config_dir(arguments)
-        device = take(arguments, "device") or "auto"
-        trained = cls(run, [quoted(argument) for argument in arguments], config_dir, device)
-        if trained.result["status"] != "finished":
-            print(f"Note: this run is {trained.result['status']}. These are its best weights so far.")
-        if edited := edited_files(trained.result, trained.config):
-            print(f"Note: edited since this run was trained: {', '.join(edited[:6])}")
-        return trained
 
     def predict(self, inputs: Any) -> dict[str, np.ndarray]:
         """The columns that `plainloop predict` writes, for a path, an array, a DataFrame or a Dataset."""

@@ -1,0 +1,21 @@
+"""What evaluate, predict and export share: open the run that the command line names."""
+
+from plainloop.cli.arguments import quoted, require, take, take_config_dir
+from plainloop.runs.identity import edited_files
+from plainloop.use.trained import Trained
+
+
+def open_run(arguments: list[str]) -> Trained:
+    """Call it last: it reads every word that is left as an override of the run's config."""
+    folder = require(arguments, "run", "RUN_FOLDER")
+    config_dir = take_config_dir(arguments)
+    device = take(arguments, "device") or "auto"
+    overrides = [quoted(argument) for argument in arguments]
+    trained = Trained(folder, overrides, config_dir, device)
+
+    if trained.result["status"] != "finished":
+        print(f"Note: this run is {trained.result['status']}. These are its best weights so far.")
+    edited = edited_files(trained.result, trained.config)
+    if edited:
+        print(f"Note: edited since this run was trained: {', '.join(edited[:6])}")
+    return trained
