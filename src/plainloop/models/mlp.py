@@ -21,6 +21,8 @@ ACTIVATIONS = {
 
 
 class MLP(nn.Sequential):
+    """As an nn.Sequential, it runs its layers in the order in which they are added."""
+
     def __init__(
         self,
         input_shape: Sequence[int],
@@ -38,27 +40,39 @@ class MLP(nn.Sequential):
         batch_norm_track_running_stats: bool = True,
     ) -> None:
         super().__init__()
-
-        def linear(fan_in: int, fan_out: int) -> nn.Linear:
-            layer = nn.Linear(fan_in, fan_out)
-            if init != "default":
-                std = {"normal": init_std, "xavier": (2 / (fan_in + fan_out)) ** 0.5, "kaiming": (2 / fan_in) ** 0.5}
-                nn.init.normal_(layer.weight, std=std[init])
-                nn.init.zeros_(layer.bias)
-            return layer
-
         # Layers have names, so that turning dropout on does not renumber the weights in a checkpoint.
         self.flatten = nn.Flatten()
         if input_dropout:
             self.input_dropout = nn.Dropout(input_dropout)
-        width = math.prod(input_shape)
-        for i, size in enumerate(hidden, 1):
-            self.add_module(f"linear{i}", linear(width, size))
+
+        in_features = math.prod(input_shape)
+        for i, out_features in enumerate(hidden, start=1):
+            self.add_module(f"linear{i}", make_linear(in_features, out_features, init, init_std))
             if batch_norm:
-                settings = batch_norm_eps, batch_norm_momentum, batch_norm_affine, batch_norm_track_running_stats
-                self.add_module(f"norm{i}", nn.BatchNorm1d(size, *settings))
+                norm = nn.BatchNorm1d(
+                    out_features,
+                    eps=batch_norm_eps,
+                    momentum=batch_norm_momentum,
+                    affine=batch_norm_affine,
+                    track_running_stats=batch_norm_track_running_stats,
+                )
+                self.add_module(f"norm{i}", norm)
             self.add_module(f"activation{i}", ACTIVATIONS[activation]())
             if dropout:
                 self.add_module(f"dropout{i}", nn.Dropout(dropout))
-            width = size
-        self.head = linear(width, num_outputs)
+            in_features = out_features
+        self.head = make_linear(in_features, num_outputs, init, init_std)
+
+
+def make_linear(in_features: int, out_features: int, init: str, init_std: float) -> nn.Linear:
+    layer = nn.Linear(in_features, out_features)
+    if init == "default":
+        return layer
+    std_by_init = {
+        "normal": init_std,
+        "xavier": (2 / (in_features + out_features)) ** 0.5,
+        "kaiming": (2 / in_features) ** 0.5,
+    }
+    nn.init.normal_(layer.weight, std=std_by_init[init])
+    nn.init.zeros_(layer.bias)
+    return layer
