@@ -68,7 +68,7 @@ def _other_data(trained: Trained, path: Path) -> Scored:
         raise UserError("A run whose loss has task='other' is scored only on its own split. Leave out input=.")
     outputs, targets = [], []
     names: list[str] = []
-    for chunk in read(path, trained, labelled=True):
+    for chunk in read(path, spec, trained.config["data"], labelled=True):
         outputs.append(spec.in_target_units(trained.apply(trained.pipeline.logits, chunk.inputs)).numpy())
         targets.append(chunk.targets if spec.classes else chunk.targets.reshape(outputs[-1].shape).astype(float))
         names += chunk.names or [f"sample {len(names) + i}" for i in range(len(chunk.targets))]
@@ -77,7 +77,7 @@ def _other_data(trained: Trained, path: Path) -> Scored:
         """A second pass, so that the first need not keep every image."""
         found: dict[int, Any] = {}
         start = 0
-        for chunk in read(path, trained, labelled=True):
+        for chunk in read(path, spec, trained.config["data"], labelled=True):
             found |= {i: chunk.inputs[i - start] for i in wanted if start <= i < start + len(chunk.targets)}
             start += len(chunk.targets)
         return found

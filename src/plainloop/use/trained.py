@@ -69,7 +69,7 @@ class Trained:
 
     def predict_chunks(self, inputs: Any) -> Iterator[dict[str, np.ndarray]]:
         spec = self.spec
-        for chunk in read(inputs, self, labelled=False):
+        for chunk in read(inputs, spec, self.config["data"], labelled=False):
             columns = {"file": np.array(chunk.names)} if chunk.names else {}
             if spec.task == "regression":  # scaled back in float64, as in training's metrics
                 values = spec.in_target_units(self.apply(self.pipeline.logits, chunk.inputs)).numpy()

@@ -1,10 +1,9 @@
-"""What a column of text holds: numbers in any common spelling, categories, or something to leave out."""
+"""Parse a column of text as numbers, in any common spelling, or as categories."""
 
 import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,118 +13,136 @@ from plainloop.base.errors import UserError
 from plainloop.data.source import plain
 
 MISSING = ["na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>"]
-NO_NUMBER = [*MISSING, "none", "-", "--", "–", "—", "."]  # these can be a category, but not a number
+MISSING_NUMBER = [*MISSING, "none", "-", "--", "–", "—", "."]  # the added ones can be a category, but not a number
 DECORATION = "[$€£¥%'’ \xa0\u202f]"
-NUMBER = {  # by decimal mark
+NUMBER = {  # by decimal mark; the other mark may separate thousands
     ".": r"^[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?$",
     ",": r"^[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+)?$",
 }
-MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = re.compile(
-    rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}\b|(\w+,? )?(\d\d?[-. ]+{MONTH}|{MONTH}\.? \d\d?)\W+\d{{2,4}}", re.I
-)
-ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(index|rowid|unnamed.*|__index_level_\d__)$)|[a-z]I[dD]$")
+MAX_NUMBER = 3e38  # about the largest float32
 SAMPLE_CELLS = 4000
 
 
-def _without(cells: Any, blanks: list[str]) -> Any:
-    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(blanks)), None, cells)
-
-
-def _bare(cells: Any) -> Any:
-    return pc.replace_substring(pc.replace_substring_regex(cells, DECORATION, ""), "−", "-")
-
-
-def sample_of(cells: Any) -> Any:
-    """Evenly spaced cells that hold something."""
-    cells = cells.drop_null()
-    return _without(cells.take(np.arange(0, len(cells), len(cells) // SAMPLE_CELLS + 1)), NO_NUMBER).drop_null()
-
-
-def _fits(sample: Any) -> dict[str, np.ndarray]:
-    bare = _bare(sample)
-    return {mark: np.array(pc.match_substring_regex(bare, pattern), bool) for mark, pattern in NUMBER.items()}
+@dataclass
+class Categories:
+    codes: np.ndarray  # for each cell, an index into `names`
+    names: list[str]  # each category's commonest spelling; empty cells are the category ""
 
 
 @dataclass
-class Marks:
+class DecimalMarks:
     """A column's decimal mark: the user's choice, else the one it has shown, else the one that the others share."""
 
-    chosen: str
-    seen: dict[str, str | None] = field(default_factory=dict)
+    setting: str  # data.decimal
+    seen: dict[str, str] = field(default_factory=dict)  # by column; kept from one chunk of a file to the next
+
+    def observe(self, name: str, cells: pa.StringArray) -> None:
+        """Note the mark that most of these cells need. 1,234 and 1.234 can be read either way, so they say nothing."""
+        is_number = is_number_by_mark(sample_of(cells))
+        need_point = (is_number["."] & ~is_number[","]).sum()
+        need_comma = (is_number[","] & ~is_number["."]).sum()
+        if need_comma > need_point:
+            self.seen[name] = ","
+        elif need_point > 0:
+            self.seen[name] = "."
 
     def of(self, name: str) -> str | None:
-        shared = set(self.seen.values()) - {None}
-        return (
-            {"point": ".", "comma": ","}.get(self.chosen)
-            or self.seen[name]
-            or (shared.pop() if len(shared) == 1 else None)
-        )
+        if self.setting == "point":
+            return "."
+        if self.setting == "comma":
+            return ","
+        if name in self.seen:
+            return self.seen[name]
+        marks_of_others = set(self.seen.values())
+        if len(marks_of_others) == 1:
+            return marks_of_others.pop()
+        return None
 
 
-def decimal_mark(cells: Any) -> str | None:
-    """The mark that most of these cells need. 1,234 and 1.234 can be read either way, so they say nothing."""
-    fits = _fits(sample_of(cells))
-    points, commas = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
-    return None if points == commas == 0 else "." if points >= commas else ","
+def sample_of(cells: pa.StringArray) -> pa.StringArray:
+    """Evenly spaced cells that hold something."""
+    cells = cells.drop_null()
+    step = len(cells) // SAMPLE_CELLS + 1
+    sample = cells.take(np.arange(0, len(cells), step))
+    return _replace_with_null(sample, MISSING_NUMBER).drop_null()
 
 
-def kind_of(name: str, cells: Any) -> str:
-    """`number`, `category`, or the reason to leave the column out."""
-    sample = sample_of(cells)
-    values, fits = np.array(sample.to_pylist(), object), _fits(sample)
-    numeric = fits["."] | fits[","]
-    distinct, strays = len(set(values)), len(set(values[~numeric]))
-    if not distinct:
-        return "empty"
-    if ID_NAME.search(name):
-        return "identifier" if distinct > 20 or distinct == len(values) else "category"
-    if np.mean([bool(DATE.match(value)) for value in values[:200]]) > 0.9:
-        return "date"
-    with_unit = distinct > 20 and np.mean([bool(re.fullmatch(r"-?[\d.,]+ ?\D{1,6}", v)) for v in values[:200]]) > 0.9
-    if numeric.mean() > 0.9 or strays < min(10, distinct - strays) or with_unit:  # strays then raise in `numbers`
-        return "number"
-    if distinct > max(20, len(values) / 2) or distinct == len(values) > 4:
-        return "free text" if np.mean([" " in value for value in values]) > 0.5 else "identifier"
-    return "category"
+def is_number_by_mark(cells: pa.StringArray) -> dict[str, np.ndarray]:
+    """For each decimal mark, which cells can be read as numbers with it."""
+    digits = _undecorated(cells)
+    return {mark: np.array(pc.match_substring_regex(digits, pattern), bool) for mark, pattern in NUMBER.items()}
 
 
-def numbers(name: str, cells: Any, mark: str | None, semicolons: bool, first_row: int) -> np.ndarray:
+def parse_numbers(name: str, cells: pa.StringArray, mark: str | None, semicolons: bool, first_row: int) -> np.ndarray:
     """Floats, with NaN for empty cells."""
-    cells = _without(cells, NO_NUMBER)
+    cells = _replace_with_null(cells, MISSING_NUMBER)
 
-    def refuse(bad: Any, why: str) -> None:
-        if (row := pc.index(bad, True).as_py()) >= 0:
-            raise UserError(f"Column {name!r} has {cells[row].as_py()!r} in data row {row + first_row}, {why}")
+    def refuse_any(is_bad: pa.BooleanArray, reason: str) -> None:
+        row = pc.index(is_bad, True).as_py()
+        if row >= 0:
+            raise UserError(f"Column {name!r} has {cells[row].as_py()!r} in data row {row + first_row}, {reason}")
 
-    if not mark:
-        unclear = pc.match_substring_regex(cells, r"^\D?\d+[.,]\d{3}\D?$" if semicolons else r"^\D?\d+,\d{3}\D?$")
-        refuse(unclear, "where the mark could be for decimals or thousands. Add data.decimal=comma or point.")
+    if mark is None:
+        reason = "where the mark could be for decimals or thousands. Add data.decimal=comma or point."
+        refuse_any(_is_ambiguous(cells, semicolons), reason)
+        mark = "."
     values = None
-    if mark != ",":
-        with suppress(pa.ArrowInvalid):  # most columns need nothing more
+    if mark == ".":
+        with suppress(pa.ArrowInvalid):  # most columns need nothing more than this fast cast
             values = np.array(cells.cast(pa.float64()))
     if values is None:
-        bare = _bare(cells)
+        digits = _undecorated(cells)
+        is_text = pc.invert(pc.match_substring_regex(digits, NUMBER[mark]))
         mend = f"Mend the cell, or add data.categories=['{name}'] or data.ignore=['{name}']."
-        refuse(pc.invert(pc.match_substring_regex(bare, NUMBER[mark or "."])), f"which is not a number. {mend}")
-        bare = pc.replace_substring(pc.replace_substring(bare, "." if mark == "," else ",", ""), ",", ".")
-        values = np.array(bare.cast(pa.float64())) / np.where(pc.ends_with(cells, "%").fill_null(False), 100, 1)
-    refuse(pa.array(np.abs(values) > 3e38), "which is too large. Empty the cell.")
+        refuse_any(is_text, f"which is not a number. {mend}")
+        is_percentage = pc.ends_with(cells, "%").fill_null(False)
+        values = _to_floats(digits, mark) / np.where(is_percentage, 100, 1)
+    refuse_any(pa.array(np.abs(values) > MAX_NUMBER), "which is too large. Empty the cell.")
     return values
 
 
-def categories(cells: Any) -> tuple[np.ndarray, list[str]]:
-    """A code per cell, and each code's commonest spelling. Empty cells are the category ''."""
-    encoded = _without(cells, MISSING).fill_null("").dictionary_encode()
-    indices, spellings = np.array(encoded.indices), encoded.dictionary.to_pylist()
-    names: dict[str, str] = {}
-    for spelling, _ in Counter(dict(zip(spellings, np.bincount(indices)))).most_common():
-        names.setdefault(category_key(spelling), spelling)
-    codes = {key: code for code, key in enumerate(sorted(names))}
-    return np.array([codes[category_key(s)] for s in spellings], int)[indices], [names[key] for key in codes]
+def parse_categories(cells: pa.StringArray) -> Categories:
+    encoded = _replace_with_null(cells, MISSING).fill_null("").dictionary_encode()
+    spellings = encoded.dictionary.to_pylist()
+    spelling_of_cell = np.array(encoded.indices)
+    counts = Counter(dict(zip(spellings, np.bincount(spelling_of_cell))))
+
+    commonest_spelling: dict[str, str] = {}
+    for spelling, _ in counts.most_common():
+        commonest_spelling.setdefault(category_key(spelling), spelling)
+    keys = sorted(commonest_spelling)
+    code_of_key = {key: code for code, key in enumerate(keys)}
+    code_of_spelling = np.array([code_of_key[category_key(spelling)] for spelling in spellings], int)
+    return Categories(codes=code_of_spelling[spelling_of_cell], names=[commonest_spelling[key] for key in keys])
 
 
 def category_key(text: str) -> str:
     """Male, MALE and male. are one category, as are 3 and 3.0. Single letters keep their case."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", plain(text).removesuffix(".")) if len(text) > 1 else text
+    if len(text) <= 1:
+        return text
+    key = plain(text).removesuffix(".")
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", key)
+
+
+def _replace_with_null(cells: pa.StringArray, spellings: list[str]) -> pa.StringArray:
+    is_missing = pc.is_in(pc.ascii_lower(cells), pa.array(spellings))
+    return pc.if_else(is_missing, None, cells)
+
+
+def _undecorated(cells: pa.StringArray) -> pa.StringArray:
+    cells = pc.replace_substring_regex(cells, DECORATION, "")
+    return pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
+
+
+def _is_ambiguous(cells: pa.StringArray, semicolons: bool) -> pa.BooleanArray:
+    """1,234 always is. 1.234 is too in a file with semicolons, which come from where a point separates thousands."""
+    if semicolons:
+        return pc.match_substring_regex(cells, r"^\D?\d+[.,]\d{3}\D?$")
+    return pc.match_substring_regex(cells, r"^\D?\d+,\d{3}\D?$")
+
+
+def _to_floats(digits: pa.StringArray, mark: str) -> np.ndarray:
+    thousands_mark = "." if mark == "," else ","
+    digits = pc.replace_substring(digits, thousands_mark, "")
+    digits = pc.replace_substring(digits, ",", ".")
+    return np.array(digits.cast(pa.float64()))
