@@ -4,7 +4,6 @@ import base64
 import html
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2126; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
@@ -14,57 +13,108 @@ th, td { padding: .25rem .8rem; border-bottom: 1px solid #dde1e5; text-align: le
 figure { display: inline-block; width: 9rem; margin: 0 1rem 1rem 0; font-size: 12px; vertical-align: top }
 figure img { width: 100%; image-rendering: pixelated } figcaption { overflow-wrap: anywhere }
 """
-LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$"}
-LATEX |= {"|": "$|$", "[": "{[}", "]": "{]}"} | {character: "\\" + character for character in "&%$#_{}"}
-Rows = Iterable[Sequence[Any]]
+LATEX_ESCAPES = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": "$<$",
+    ">": "$>$",
+    "|": "$|$",
+    "[": "{[}",
+    "]": "{]}",
+    "&": r"\&",
+    "%": r"\%",
+    "$": r"\$",
+    "#": r"\#",
+    "_": r"\_",
+    "{": r"\{",
+    "}": r"\}",
+}
+MARKDOWN_SPECIAL = re.compile(r"[\\`*_|<>\[\]&$~]")
+CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+SIGNED_NUMBER = re.compile(r"[+-][\d.]+(e[+-]?\d+)?")
+
+Rows = Iterable[Sequence[object]]  # the first is the header
 
 
-def spreadsheet_text(cell: Any) -> Any:
+def spreadsheet_text(cell: object) -> object:
     """A spreadsheet would run a cell that starts like a formula."""
-    risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if risky and not re.fullmatch(r"[+-][\d.]+(e[+-]?\d+)?", cell) else cell
+    if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and not SIGNED_NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell
 
 
 def plain_table(rows: Rows) -> str:
-    cells = [[re.sub(r"[\x00-\x1f\x7f]", " ", str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    return "\n".join("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in cells)
+    cells = []
+    for row in rows:
+        cells.append([CONTROL_CHARACTER.sub(" ", str(cell)) for cell in row])
+    widths = [max(len(cell) for cell in column) for column in zip(*cells)]
+    lines = []
+    for row_cells in cells:
+        padded = [cell.ljust(width) for cell, width in zip(row_cells, widths)]
+        lines.append("  ".join(padded).rstrip())
+    return "\n".join(lines)
 
 
-def markdown_text(text: Any) -> str:
-    return re.sub(r"([\\`*_|<>\[\]&$~])", r"\\\1", str(text)).replace("\n", " ")
+def markdown_text(text: object) -> str:
+    escaped = MARKDOWN_SPECIAL.sub(lambda match: "\\" + match.group(), str(text))
+    return escaped.replace("\n", " ")
 
 
 def markdown_table(rows: Rows) -> str:
-    header, *body = [[markdown_text(cell) for cell in row] for row in rows]
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
+    header, *body = rows
+    rule = ["---"] * len(header)
+    return "\n".join(_markdown_row(row) for row in [header, rule, *body])
+
+
+def _markdown_row(row: Sequence[object]) -> str:
+    return "| " + " | ".join(markdown_text(cell) for cell in row) + " |"
 
 
 def latex_table(rows: Rows) -> str:
-    cells = [[str(cell).translate(str.maketrans(LATEX)) for cell in row] for row in rows]
-    header, *body = [" & ".join(row) + r" \\" for row in cells]
-    return "\n".join([rf"\begin{{tabular}}{{{'l' * len(cells[0])}}}", header, r"\hline", *body, r"\end{tabular}"])
+    header, *body = rows
+    alignment = "l" * len(header)
+    lines = [r"\begin{tabular}{" + alignment + "}", _latex_row(header), r"\hline"]
+    lines += [_latex_row(row) for row in body]
+    lines.append(r"\end{tabular}")
+    return "\n".join(lines)
 
 
-def tag(name: str, text: Any) -> str:
+def _latex_row(row: Sequence[object]) -> str:
+    escapes = str.maketrans(LATEX_ESCAPES)
+    return " & ".join(str(cell).translate(escapes) for cell in row) + r" \\"
+
+
+def tag(name: str, text: object) -> str:
     return f"<{name}>{html.escape(str(text))}</{name}>"
 
 
 def html_table(rows: Rows) -> str:
-    lines = ["".join(tag("td" if i else "th", cell) for cell in row) for i, row in enumerate(rows)]
-    return f'<div class="scroll"><table><tr>{"</tr><tr>".join(lines)}</tr></table></div>'
+    header, *body = rows
+    content = _html_row("th", header) + "".join(_html_row("td", row) for row in body)
+    return f'<div class="scroll"><table>{content}</table></div>'
+
+
+def _html_row(cell_tag: str, row: Sequence[object]) -> str:
+    return "<tr>" + "".join(tag(cell_tag, cell) for cell in row) + "</tr>"
 
 
 def html_image(png: bytes, description: str) -> str:
-    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+    encoded = base64.b64encode(png).decode()
+    return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{encoded}">'
 
 
 def html_page(title: str, parts: Iterable[str]) -> str:
-    head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width">{tag("title", title)}'
+    meta = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    head = meta + tag("title", title) + f"<style>{STYLE}</style>"
     body = "\n".join([tag("h1", title), *parts])
-    return f'<!doctype html>\n<html lang="en"><head>{head}<style>{STYLE}</style></head><body>\n{body}\n</body></html>\n'
+    return f'<!doctype html>\n<html lang="en"><head>{head}</head><body>\n{body}\n</body></html>\n'
 
 
-def plot_text(text: Any) -> str:
+def plot_text(text: object) -> str:
     """matplotlib reads $...$ as mathematics, and drops a legend entry that starts with _."""
-    return re.sub("^_", " _", str(text).replace("$", r"\$"))
+    escaped = str(text).replace("$", r"\$")
+    if escaped.startswith("_"):
+        return " " + escaped
+    return escaped
