@@ -6,77 +6,118 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from plainloop.config.instantiate import build
+from plainloop.config.instantiate import build, target_of
 from plainloop.reports.compare import Comparison
 from plainloop.runs.folder import shown
 from plainloop.runs.loggers import START_TIMEOUT_S, WandbLogger, sync_command
 
+if TYPE_CHECKING:
+    from wandb_workspaces.reports.v2 import ParallelCoordinatesPlot
 
-def publish(comparison: Comparison, folder: Path, node: dict[str, Any]) -> None:
-    if not node["_target_"].endswith(".WandbLogger"):
+
+def publish(comparison: Comparison, folder: Path, logger_config: dict[str, Any]) -> None:
+    if not _is_wandb(logger_config):
         return
-    logger = build(
-        "logger", node, folder=folder, run_id=secrets.token_hex(5), name="leaderboard", config={}, sweep=folder.name
+    run_id = secrets.token_hex(5)
+    logger: WandbLogger = build(
+        "logger", logger_config, folder=folder, run_id=run_id, name="leaderboard", config={}, sweep=folder.name
     )
     if logger.mode == "disabled":
         return
-    import wandb
 
-    records, run = comparison.records, logger.run
-    rows = [[str(value) if key in comparison.keys else value for key, value in record.items()] for record in records]
-    _in_time(lambda: logger.log({"leaderboard": wandb.Table(columns=list(records[0]), data=rows)}))
-    place = run.entity, run.project, run.group
-    note = logger.finish({}, 0, {})
-    links = folder / "wandb"  # neither `wandb sync` nor `wandb leet` looks into nested folders, but both follow links
-    for found in [*folder.glob("*/wandb/*run-*"), *folder.glob("*/*/wandb/*run-*")]:
-        if links not in found.parents and not (links / found.name).is_symlink():
-            (links / found.name).symlink_to(os.path.relpath(found, links))
+    _with_timeout(lambda: _log_leaderboard(logger, comparison))
+    entity = logger.run.entity
+    project = logger.run.project
+    group = logger.run.group
+    note = logger.finish(summary={}, exit_code=0, uploads={})
+    wandb_folder = folder / "wandb"
+    _link_runs(folder, wandb_folder)
+
     if logger.mode == "online" and not WandbLogger.server_down:
         print(note)
-        if find_spec("wandb_workspaces") and (monitor := comparison.boards[0].monitor):
-            print("W&B view:", _in_time(lambda: save_view(*place, monitor, comparison.keys)))
-    if any(links.glob("offline-run-*")) or WandbLogger.server_down:
+        monitor = comparison.boards[0].monitor
+        if monitor and find_spec("wandb_workspaces"):
+            print("W&B view:", _with_timeout(lambda: save_view(entity, project, group, monitor, comparison.keys)))
+    if any(wandb_folder.glob("offline-run-*")) or WandbLogger.server_down:
         print(f"Upload the sweep to W&B: {sync_command(folder)}")
-    print(f"Browse it in the terminal: wandb leet {shown(links)}")
+    print(f"Browse it in the terminal: wandb leet {shown(wandb_folder)}")
 
 
-def _in_time(request: Callable[[], Any]) -> Any:
+def _is_wandb(logger_config: dict[str, Any]) -> bool:
+    target = target_of("logger", logger_config)
+    return isinstance(target, type) and issubclass(target, WandbLogger)
+
+
+def _log_leaderboard(logger: WandbLogger, comparison: Comparison) -> None:
+    import wandb
+
+    rows = []
+    for record in comparison.records:
+        # A column of a W&B table has one type, and a swept key's values may have several.
+        rows.append([str(value) if key in comparison.keys else value for key, value in record.items()])
+    table = wandb.Table(columns=list(comparison.records[0]), data=rows)
+    logger.log({"leaderboard": table})
+
+
+def _link_runs(sweep_folder: Path, wandb_folder: Path) -> None:
+    """Neither `wandb sync` nor `wandb leet` looks into nested folders, but both follow links."""
+    grid_runs = list(sweep_folder.glob("*/wandb/*run-*"))
+    search_runs = list(sweep_folder.glob("*/*/wandb/*run-*"))
+    for run in grid_runs + search_runs:
+        link = wandb_folder / run.name
+        if wandb_folder not in run.parents and not link.is_symlink():
+            link.symlink_to(os.path.relpath(run, wandb_folder))
+
+
+def _with_timeout(request: Callable[[], str | None]) -> str | None:
     """The answer, or why there is none. These requests have no time limit of their own."""
-    answers: list[Any] = ["not saved: the server did not answer"]
+    answer: str | None = "not saved: the server did not answer"
 
     def ask() -> None:
+        nonlocal answer
         try:
-            answers.append(request())
+            answer = request()
         except Exception as error:
-            answers.append(f"not saved: {error}")
+            answer = f"not saved: {error}"
 
     thread = Thread(target=ask, daemon=True)
     thread.start()
     thread.join(START_TIMEOUT_S)
-    return answers[-1]
+    return answer
 
 
 def save_view(entity: str, project: str, group: str, monitor: str, keys: list[str]) -> str:
-    import wandb_workspaces.reports.v2 as panels
-    import wandb_workspaces.workspaces as views
+    """Save a workspace that shows the sweep's runs, with the seeds of each setting averaged. Returns its address."""
+    from wandb_workspaces import workspaces
+    from wandb_workspaces.reports import v2 as reports
 
-    lines = [
-        panels.LinePlot(x="step", y=[y], groupby_aggfunc="mean", groupby_rangefunc="stddev")
-        for y in (monitor, "train/loss")
-    ]
-    axes: list[Any] = [
-        panels.Config(key if "." in key else f"choices.{key}") for key in keys if not key.startswith("(")
-    ]
-    columns = [panels.ParallelCoordinatesPlotColumn(metric=axis) for axis in [*axes, panels.SummaryMetric(monitor)]]
-    plots: list[Any] = [
-        *lines,
-        panels.ParallelCoordinatesPlot(columns=columns),
-        panels.ParameterImportancePlot(with_respect_to=monitor),
-    ]
-    runs = views.RunsetSettings(filters=[views.Metric("Group") == group], groupby=[views.Config("setting")])
-    section = views.Section(name="Comparison", panels=plots, is_open=True)
-    return (
-        views.Workspace(entity=entity, project=project, name=group, sections=[section], runset_settings=runs).save().url
+    section = workspaces.Section(
+        name="Comparison",
+        panels=[
+            reports.LinePlot(x="step", y=[monitor], groupby_aggfunc="mean", groupby_rangefunc="stddev"),
+            reports.LinePlot(x="step", y=["train/loss"], groupby_aggfunc="mean", groupby_rangefunc="stddev"),
+            _parallel_coordinates(monitor, keys),
+            reports.ParameterImportancePlot(with_respect_to=monitor),
+        ],
+        is_open=True,
     )
+    runs = workspaces.RunsetSettings(
+        filters=[workspaces.Metric("Group") == group], groupby=[workspaces.Config("setting")]
+    )
+    view = workspaces.Workspace(entity=entity, project=project, name=group, sections=[section], runset_settings=runs)
+    return view.save().url
+
+
+def _parallel_coordinates(monitor: str, keys: list[str]) -> "ParallelCoordinatesPlot":
+    from wandb_workspaces.reports import v2 as reports
+
+    columns = []
+    for key in keys:
+        if key.startswith("("):  # such as (code): a column of the leaderboard, but no key of the config
+            continue
+        name = key if "." in key else f"choices.{key}"
+        columns.append(reports.ParallelCoordinatesPlotColumn(metric=reports.Config(name)))
+    columns.append(reports.ParallelCoordinatesPlotColumn(metric=reports.SummaryMetric(monitor)))
+    return reports.ParallelCoordinatesPlot(columns=columns)
