@@ -1,13 +1,12 @@
 """Compose a sweep's jobs once, at launch, so that editing a YAML file later changes nothing."""
 
-import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from omegaconf import OmegaConf
+from hydra.core.override_parser.types import Override, OverrideType
+from omegaconf import DictConfig, OmegaConf
 
 from plainloop.config.job import Job
 
@@ -15,32 +14,60 @@ from plainloop.config.job import Job
 class Composer:
     """Hydra takes 0.15 s to compose. Jobs that differ only in plain values share one composition."""
 
-    def __init__(self, sweeper: Any) -> None:
-        self.master, self.loader = sweeper.config, sweeper.hydra_context.config_loader
-        self.parser = OverridesParser.create(self.loader)
-        self.folder = Path(self.master.hydra.sweep.dir).absolute()
-        self.composed: dict[str, Any] = {}
+    def __init__(self, sweep_config: DictConfig, loader: ConfigLoader) -> None:
+        self.sweep_config = sweep_config
+        self.loader = loader
+        self.parser = OverridesParser.create(loader)
+        self.folder = Path(sweep_config.hydra.sweep.dir).absolute()
+        self.cache: dict[tuple[str, ...], DictConfig] = {}
 
-    def job(self, overrides: Sequence[str], number: int, folder: Path | None = None) -> Job:
-        parsed = self.parser.parse_overrides(list(overrides))
-        plain = {
-            o.key_or_group: o.value()
-            for o in parsed
-            if o.type.name == "CHANGE" and not o.package and not isinstance(o.value(), dict)
-            and ("." in o.key_or_group or o.key_or_group == "seed") and not o.key_or_group.startswith("hydra")
-        }  # fmt: skip
-        shape = json.dumps([o.key_or_group if o.key_or_group in plain else o.input_line for o in parsed])
-        if shape not in self.composed:
-            self.composed[shape] = self.loader.load_sweep_config(self.master, list(overrides))
-        cfg = self.composed[shape]  # reused as it is: each job of this shape sets all the same keys
-        OmegaConf.set_readonly(cfg.hydra, False)
-        for key, value in plain.items():
-            OmegaConf.update(cfg, key, value, merge=False)
-        cfg.hydra.overrides.task = list(overrides)
-        cfg.hydra.job.num = cfg.hydra.job.id = number
-        settings = cfg.hydra.job.config.override_dirname
-        lines = sorted(str(o.input_line) for o in parsed if o.key_or_group not in settings.exclude_keys)
-        cfg.hydra.job.override_dirname = settings.item_sep.join(line.replace("=", settings.kv_sep, 1) for line in lines)
-        HydraConfig.instance().set_config(cfg)
-        folder = folder or self.folder / str(cfg.hydra.sweep.subdir)
-        return Job.from_hydra(cfg, folder, self.folder)
+    def job(self, overrides: list[str], number: int, folder: Path | None = None) -> Job:
+        parsed = self.parser.parse_overrides(overrides)
+        config = self._compose(overrides, parsed)
+
+        # A shared composition still describes the job that used it last.
+        config.hydra.overrides.task = list(overrides)
+        config.hydra.job.num = number
+        config.hydra.job.id = number
+        config.hydra.job.override_dirname = _override_dirname(config, parsed)
+        HydraConfig.instance().set_config(config)
+
+        if folder is None:
+            folder = self.folder / str(config.hydra.sweep.subdir)
+        return Job.from_hydra(config, folder, self.folder)
+
+    def _compose(self, overrides: list[str], parsed: list[Override]) -> DictConfig:
+        plain_values = {override.key_or_group: override.value() for override in parsed if _sets_plain_value(override)}
+        without_plain_values = []
+        for override in parsed:
+            if override.key_or_group in plain_values:
+                without_plain_values.append(override.key_or_group)
+            else:
+                without_plain_values.append(str(override.input_line))
+
+        cache_key = tuple(without_plain_values)
+        if cache_key not in self.cache:
+            self.cache[cache_key] = self.loader.load_sweep_config(self.sweep_config, list(overrides))
+        config = self.cache[cache_key]  # no copy is needed: the jobs that share it all set the same keys
+        OmegaConf.set_readonly(config.hydra, False)
+        for key, value in plain_values.items():
+            OmegaConf.update(config, key, value, merge=False)
+        return config
+
+
+def _sets_plain_value(override: Override) -> bool:
+    """Whether it only replaces one value, as `optimizer.lr=0.1` does. `optimizer=adam` brings other keys."""
+    key = override.key_or_group
+    if override.type != OverrideType.CHANGE or override.package or key.startswith("hydra"):
+        return False
+    if isinstance(override.value(), dict):  # Hydra merges a dict into the one that is there
+        return False
+    return "." in key or key == "seed"  # any other key without a dot may be a group
+
+
+def _override_dirname(config: DictConfig, overrides: list[Override]) -> str:
+    """What Hydra would put in `hydra.job.override_dirname`, which a user's `hydra.sweep.subdir` may refer to."""
+    style = config.hydra.job.config.override_dirname
+    lines = [str(override.input_line) for override in overrides if override.key_or_group not in style.exclude_keys]
+    items = [line.replace("=", style.kv_sep, 1) for line in sorted(lines)]
+    return style.item_sep.join(items)

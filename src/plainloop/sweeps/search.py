@@ -1,31 +1,37 @@
 """`plainloop search`: Optuna proposes ordinary runs, weak ones are pruned, and fresh seeds settle the winner."""
 
-import json
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from omegaconf import OmegaConf
+from hydra.core.config_loader import ConfigLoader
+from omegaconf import DictConfig, OmegaConf
 from pydantic import PositiveInt
 
 from plainloop.base.errors import SweepFailed, UserError, optional
-from plainloop.base.redact import redact
 from plainloop.base.settings import Seed
 from plainloop.config.instantiate import arguments
 from plainloop.config.job import Job, job_name
 from plainloop.runs import files
 from plainloop.runs.folder import shown
-from plainloop.runs.identity import changed_settings, code_hashes
-from plainloop.sweeps.grid import conclude, launching, run_all
 from plainloop.sweeps.jobs import Composer
+from plainloop.sweeps.launcher import JobLauncher
+from plainloop.sweeps.running import compare_and_publish, launching, run_all
+from plainloop.sweeps.space import as_overrides, distribution, values_to_check
+from plainloop.sweeps.study import Pruner, open_storage, open_study, ranked_trials, record_outcome, require_same_search
+from plainloop.sweeps.view import View
 from plainloop.sweeps.worker import Outcome
+
+if TYPE_CHECKING:
+    from optuna import Study
+    from optuna.trial import FrozenTrial, Trial
 
 
 @dataclass
 class Search:
+    """The config's `search` node. conf/search/mlp.yaml says what each key does."""
+
     space: dict[str, Any]  # an override's key -> a list of choices, or {low, high} with log or step
     trials: PositiveInt = 40
     prune: bool = True
@@ -34,133 +40,152 @@ class Search:
     final_seeds: PositiveInt = 3
 
 
-@dataclass
-class Pruner:
-    """Goes to the worker with its job, and asks the study after each epoch."""
+def sweep(
+    config: DictConfig, loader: ConfigLoader, make_launcher: Callable[[], JobLauncher], overrides: list[str]
+) -> None:
+    optional("optuna", "search")
+    composer = Composer(config, loader)
+    folder = composer.folder
+    search = _read_search(config, composer, overrides)
+    search_jobs = SearchJobs(search, composer, overrides)
 
-    folder: Path
-    number: int
-    monitor: str
+    with launching(config, folder, make_launcher) as launcher:
+        base_job = launcher.check(search_jobs.to_check())[0]
+        monitor = _validation_monitor(base_job.config)
+        study = _start_study(folder, search, base_job.config)
 
-    def __call__(self, metrics: dict[str, float]) -> bool:
-        study = open_study(self.folder)
-        trial = optional("optuna", "search").Trial(study, study.get_trials(deepcopy=False)[self.number]._trial_id)
-        if metrics["epoch"] not in study.get_trials(deepcopy=False)[self.number].intermediate_values:
-            trial.report(metrics[self.monitor], metrics["epoch"])
-        return trial.should_prune()
+        print(f"{search.trials} trials in {shown(folder)}", flush=True)
+        trials_view = _run_trials(launcher, search_jobs, study, monitor)
+        ranked = ranked_trials(study)
+        if not ranked:
+            raise SweepFailed(f"No trial finished. Their logs are in {shown(folder / 'trials')}.")
 
+        finalists = _distinct_overrides(ranked)[: search.finalists]
+        print(f"The best trial reached {monitor} {ranked[0].value:.4f}. Now the best {len(finalists)} on fresh seeds:")
+        jobs = launcher.check(search_jobs.final(finalists, base_job.config["seed"]))
+        final_view = run_all(launcher, jobs, len(jobs))
+        comparison = compare_and_publish([job.folder for job in jobs], folder, jobs[0], final_view)
+        leader = comparison.boards[0].settings[0]
+        if leader.rank is None:
+            raise SweepFailed(f"No finalist finished. Their logs are in {shown(folder / 'final')}.")
+        _write_experiment(folder, leader.finished[0].folder)
 
-def open_study(folder: Path, **options: Any) -> Any:
-    optuna = optional("optuna", "search")
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(folder / "optuna.log")))
-    pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)
-    return optuna.create_study(study_name="search", storage=storage, pruner=pruner, load_if_exists=True, **options)
-
-
-def _distribution(key: str, entry: Any) -> Any:
-    kinds = optional("optuna", "search").distributions
-    try:
-        if isinstance(entry, list):
-            return kinds.CategoricalDistribution([json.dumps(choice, separators=(",", ":")) for choice in entry])
-        whole = isinstance(entry["low"], int) and isinstance(entry["high"], int)
-        return (kinds.IntDistribution if whole else kinds.FloatDistribution)(**entry)
-    except (TypeError, KeyError, ValueError) as error:
-        raise UserError(f"search.space.{key} must be a list, or {{low, high}} with log or step: {error}") from None
-
-
-def _typed(params: dict[str, Any]) -> list[str]:
-    """A trial's parameters as overrides. Four digits are plenty, and keep names readable."""
-    return [f"{k}={float(f'{v:.4g}') if isinstance(v, float) else str(v).strip(chr(34))}" for k, v in params.items()]
+        failed = trials_view.counts["failed"] + final_view.counts["failed"]
+        if failed:
+            raise SweepFailed(f"{failed} runs failed. Their logs are in {shown(folder)}.")
 
 
-def sweep(sweeper: Any, overrides: list[str]) -> None:
-    optuna, composer = optional("optuna", "search"), Composer(sweeper)
-    folder, states = composer.folder, optuna.trial.TrialState
-    node: Any = OmegaConf.to_container(sweeper.config.search, resolve=True)
+class SearchJobs:
+    """Composes a search's jobs: the command line's overrides, followed by a point of the space."""
+
+    def __init__(self, search: Search, composer: Composer, overrides: list[str]) -> None:
+        self.search = search
+        self.composer = composer
+        self.overrides = overrides
+        self.distributions = {key: distribution(key, entry) for key, entry in search.space.items()}
+
+    def to_check(self) -> list[Job]:
+        """Jobs that never run, but bring out a mistake in the space before any trial. The first changes nothing."""
+        points: list[dict[str, object]] = [{}]
+        for key in self.distributions:
+            for value in values_to_check(self.distributions[key]):
+                points.append({key: value})
+        jobs = []
+        for index, point in enumerate(points):
+            unused_folder = self.composer.folder / "trials" / f"-{index}"
+            jobs.append(self.composer.job(self.overrides + as_overrides(point), 0, unused_folder))
+        return jobs
+
+    def trial(self, trial: "Trial | FrozenTrial", monitor: str) -> Job:
+        point = as_overrides(trial.params)
+        folder = self.composer.folder / "trials" / f"{trial.number:03}_{job_name(point)}"
+        job = self.composer.job([*self.overrides, *point, "trainer.test=false"], trial.number, folder)
+        if self.search.prune:
+            job.prune = Pruner(self.composer.folder, trial.number, monitor)
+        return job
+
+    def final(self, finalists: list[list[str]], trial_seed: int) -> list[Job]:
+        """Each finalist on the seeds after the trials' own, on which selection has flattered its score."""
+        without_seed = [override for override in self.overrides if not override.startswith("seed=")]
+        jobs: list[Job] = []
+        for finalist in finalists:
+            for offset in range(1, self.search.final_seeds + 1):
+                point = [*finalist, f"seed={trial_seed + offset}"]
+                folder = self.composer.folder / "final" / job_name(point)
+                jobs.append(self.composer.job(without_seed + point, len(jobs), folder))
+        return jobs
+
+
+def _read_search(config: DictConfig, composer: Composer, overrides: list[str]) -> Search:
+    node = cast(dict[str, Any], OmegaConf.to_container(config.search, resolve=True))
     search = Search(**arguments("search", Search, node))
     for override in composer.parser.parse_overrides(overrides):
         if override.is_sweep_override():
             raise UserError(f"{override.input_line} lists several values. Put them in the search's space instead.")
         search.space.pop(override.key_or_group, None)  # a value on the command line takes the key out of the search
-    space = {key: _distribution(key, entry) for key, entry in search.space.items()}
-
-    with launching(sweeper, folder) as launcher:
-        ends = [{key: value} for key, d in space.items() for value in getattr(d, "choices", None) or (d.low, d.high)]
-        probes = [
-            composer.job(overrides + _typed(params), 0, folder / "trials" / f"-{i}")
-            for i, params in enumerate([{}, *ends])
-        ]
-        base = launcher.check(probes)[0]  # every choice and both ends of every range, before any trial runs
-        monitor, maximize = base.config["trainer"]["monitor"], base.config["trainer"]["monitor_mode"] == "max"
-        if base.config["data"]["val_size"] == 0 or not monitor.startswith("val/"):
-            raise UserError(
-                "A search needs a validation metric. Set data.val_size above 0, and trainer.monitor=val/..."
-            )
-        study = open_study(folder, direction="maximize" if maximize else "minimize")
-        _require_same_search(study, base, search)
-        study.sampler = optuna.samplers.TPESampler(
-            seed=search.sampler_seed + 1000 * len(study.trials), constant_liar=True, multivariate=True
-        )
-        unfinished = study.get_trials(states=[states.RUNNING])
-        new = max(0, search.trials - len(study.trials))
-
-        def trials() -> Iterator[Job]:
-            for trial in chain(unfinished, (study.ask(space) for _ in range(new))):
-                typed = _typed(trial.params)
-                name = f"{trial.number:03}_{job_name(typed)}"
-                job = composer.job([*overrides, *typed, "trainer.test=false"], trial.number, folder / "trials" / name)
-                job.prune = Pruner(folder, trial.number, monitor) if search.prune else None
-                yield job
-
-        def tell(job: Job, outcome: Outcome) -> None:
-            number, score = int(job.folder.name.partition("_")[0]), outcome.result.get("metrics", {}).get(monitor)
-            if outcome.result.get("stopped_by") == "pruning":
-                study.tell(number, state=states.PRUNED)
-            elif outcome.status == "diverged":  # the worst score, so that the sampler learns to keep away
-                study.tell(number, -math.inf if maximize else math.inf)
-            elif outcome.status != "interrupted":
-                study.tell(number, score, state=states.FAIL if score is None else states.COMPLETE)
-
-        print(f"{search.trials} trials in {shown(folder)}", flush=True)
-        failed = run_all(launcher, trials(), len(unfinished) + new, tell).counts["failed"]
-        complete = [trial for trial in study.get_trials(states=[states.COMPLETE]) if math.isfinite(trial.value)]
-        if not complete:
-            raise SweepFailed(f"No trial finished. Their logs are in {shown(folder / 'trials')}.")
-        best = sorted(complete, key=lambda trial: trial.value, reverse=maximize)
-        finalists = list(dict.fromkeys(tuple(_typed(trial.params)) for trial in best))[: search.finalists]
-        print(f"The best trial reached {monitor} {best[0].value:.4f}. Now the best {len(finalists)} on fresh seeds:")
-        seeds = [f"seed={base.config['seed'] + i}" for i in range(1, search.final_seeds + 1)]
-        kept = [override for override in overrides if not override.startswith("seed=")]
-        repeats = [[*typed, seed] for typed in finalists for seed in seeds]
-        jobs = launcher.check(
-            [composer.job(kept + r, i, folder / "final" / job_name(r)) for i, r in enumerate(repeats)]
-        )
-        view = run_all(launcher, jobs, len(jobs))
-        leader = conclude([job.folder for job in jobs], folder, jobs[0], view).boards[0].settings[0]
-        if not leader.rank:
-            raise SweepFailed(f"No finalist finished. Their logs are in {shown(folder / 'final')}.")
-        _write_experiment(folder, leader.finished[0].folder)
-        if failed := failed + view.counts["failed"]:
-            raise SweepFailed(f"{failed} runs failed. Their logs are in {shown(folder)}.")
+    return search
 
 
-def _require_same_search(study: Any, base: Job, search: Search) -> None:
-    """Trials of another config, space or code would be ranked against these."""
-    now = redact(base.config) | {"space": json.dumps(search.space)}
-    now |= {} if base.config["accept_code_change"] else {"code": code_hashes(base.config)}
-    if "search" not in study.user_attrs:
-        study.set_user_attr("search", now)
-    if changes := changed_settings({key: study.user_attrs["search"].get(key) for key in now}, now):
-        raise UserError(f"This folder holds a search with another {', '.join(list(changes)[:8])}. Choose another name.")
+def _validation_monitor(config: dict[str, Any]) -> str:
+    monitor = config["trainer"]["monitor"]
+    if config["data"]["val_size"] == 0 or not monitor.startswith("val/"):
+        raise UserError("A search needs a validation metric. Set data.val_size above 0, and trainer.monitor=val/...")
+    return monitor
 
 
-def _write_experiment(folder: Path, run: Path) -> None:
-    config, choices = files.read_config(run), files.read_result(run)["choices"]
+def _start_study(folder: Path, search: Search, config: dict[str, Any]) -> "Study":
+    from optuna.samplers import TPESampler
+
+    maximize = config["trainer"]["monitor_mode"] == "max"
+    study = open_study(open_storage(folder), direction="maximize" if maximize else "minimize")
+    require_same_search(study, config, search.space)
+    seed = search.sampler_seed + 1000 * len(study.trials)  # or a continued search would propose its first trials again
+    # constant_liar keeps parallel trials apart, by counting the running ones as bad.
+    study.sampler = TPESampler(seed=seed, constant_liar=True, multivariate=True)
+    return study
+
+
+def _run_trials(launcher: JobLauncher, search_jobs: SearchJobs, study: "Study", monitor: str) -> View:
+    from optuna.trial import TrialState
+
+    unfinished = study.get_trials(states=[TrialState.RUNNING])
+    new_count = max(0, search_jobs.search.trials - len(study.trials))
+
+    def jobs() -> Iterator[Job]:
+        """A generator, so that Optuna proposes each trial as late as it can, from all the results so far."""
+        for trial in unfinished:
+            yield search_jobs.trial(trial, monitor)
+        for _ in range(new_count):
+            proposed = study.ask(dict(search_jobs.distributions))
+            yield search_jobs.trial(proposed, monitor)
+
+    def on_end(job: Job, outcome: Outcome) -> None:
+        number = int(job.folder.name.partition("_")[0])  # a trial's folder is NUMBER_SETTINGS
+        record_outcome(study, number, outcome, monitor)
+
+    return run_all(launcher, jobs(), len(unfinished) + new_count, on_end)
+
+
+def _distinct_overrides(trials: list["FrozenTrial"]) -> list[list[str]]:
+    """Optuna may propose the same point twice."""
+    distinct = []
+    for trial in trials:
+        overrides = as_overrides(trial.params)
+        if overrides not in distinct:
+            distinct.append(overrides)
+    return distinct
+
+
+def _write_experiment(search_folder: Path, run_folder: Path) -> None:
+    config = files.read_config(run_folder)
+    choices = files.read_result(run_folder)["choices"]
     groups = [group for group in choices if group in config and group not in ("device", "logger")]
-    content = {"defaults": [{f"override /{group}": choices[group]} for group in groups]}
-    content |= {key: config[key] for key in [*groups, "trainer", "metrics", "init_from"]}
-    path = folder / "conf" / "experiment" / "winner.yaml"
+    experiment = {"defaults": [{f"override /{group}": choices[group]} for group in groups]}
+    for key in [*groups, "trainer", "metrics", "init_from"]:
+        experiment[key] = config[key]
+
+    config_dir = search_folder / "conf"
+    path = config_dir / "experiment" / "winner.yaml"
     path.parent.mkdir(parents=True, exist_ok=True)
-    files.write_atomic(path, "# @package _global_\n" + files.to_yaml(content))
-    print(f"The winner is {shown(path)}. Train it with: --config-dir {shown(folder / 'conf')} experiment=winner")
+    files.write_atomic(path, "# @package _global_\n" + files.to_yaml(experiment))
+    print(f"The winner is {shown(path)}. Train it with: --config-dir {shown(config_dir)} experiment=winner")

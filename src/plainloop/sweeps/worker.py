@@ -1,4 +1,7 @@
-"""What runs inside a sweep's worker process."""
+"""What runs inside a sweep's worker process.
+
+The sweep's own process imports this file too, so whatever needs torch is imported inside a function.
+"""
 
 import multiprocessing
 import os
@@ -8,6 +11,7 @@ import threading
 import time
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +30,18 @@ class Outcome:
     status: str  # as in result.json, or "skipped" (it had finished before), or "refused"
     result: dict[str, Any] = field(default_factory=dict)
     error: str = ""
-    server_down: bool = field(default_factory=lambda: WandbLogger.server_down)
+    server_down: bool = field(default_factory=lambda: WandbLogger.server_down)  # so that no later job waits for W&B
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        return self.result.get("metrics", {})
+
+    @property
+    def pruned(self) -> bool:
+        return self.result.get("stopped_by") == "pruning"
 
 
-def same_imports() -> AbstractContextManager:
+def same_imports() -> AbstractContextManager[None]:
     """Processes started inside this block import the plainloop and the user's modules that this one does."""
     return environment(PYTHONPATH=os.pathsep.join([str(PACKAGE.parent), *sys.path]))
 
@@ -37,18 +49,20 @@ def same_imports() -> AbstractContextManager:
 def start() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep passes Ctrl-C on, to the workers that have a job
     multiprocessing.set_start_method(None, force=True)  # a DataLoader's workers start as in a run alone
+    threading.Thread(target=_exit_after, args=[multiprocessing.parent_process()], daemon=True).start()
 
-    def leave_with_the_sweep(parent: Any = multiprocessing.parent_process()) -> None:  # noqa: B008
-        parent.join()
-        while True:  # the first signal saves a running job; one of the next finds the worker idle
-            os.kill(os.getpid(), signal.SIGTERM)
-            time.sleep(0.5)
 
-    threading.Thread(target=leave_with_the_sweep, daemon=True).start()
+def _exit_after(parent: BaseProcess) -> None:
+    """A sweep that is killed cannot stop its workers, so each one watches it."""
+    parent.join()
+    while True:  # the first signal saves a running job; one of the next finds the worker idle
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.5)
 
 
 def stop() -> None:
-    if wandb := sys.modules.get("wandb"):
+    wandb = sys.modules.get("wandb")
+    if wandb is not None:
         wandb.teardown()
 
 
@@ -57,23 +71,39 @@ def checked(jobs: list[Job]) -> list[Job]:
     from plainloop.config.checks import check
     from plainloop.training.train import earlier_run
 
-    def identity(config: dict[str, Any]) -> str:
-        return repr(sorted(settings_of(config).items())) + repr(config["data"].get("path"))
-
-    homes = {}
-    for path in jobs[0].folder.parent.glob("*/config.yaml"):
-        with suppress(UserError, KeyError):
-            homes[identity(files.read_config(path.parent))] = path.parent
+    folders = _folders_by_identity(jobs[0].folder.parent)
     for job in jobs:
         check(job.config)
         if not job.folder.exists():  # the same settings, typed another way, keep their folder
-            job.folder = homes.setdefault(identity(redact(job.config)), job.folder)
-        earlier_run(job)
-    unique: dict[Path, Job] = {}
+            identity = _identity(redact(job.config))  # a stored config has its secrets masked
+            job.folder = folders.setdefault(identity, job.folder)
+        earlier_run(job)  # raises if the folder holds another run
+    return _without_duplicates(jobs)
+
+
+def _identity(config: dict[str, Any]) -> str:
+    """Equal for two configs that describe the same run."""
+    settings = sorted(settings_of(config).items())
+    return repr(settings) + repr(config["data"].get("path"))
+
+
+def _folders_by_identity(parent: Path) -> dict[str, Path]:
+    folders = {}
+    for path in parent.glob("*/config.yaml"):
+        with suppress(UserError, KeyError):  # a damaged config, or one that is not a run's
+            config = files.read_config(path.parent)
+            folders[_identity(config)] = path.parent
+    return folders
+
+
+def _without_duplicates(jobs: list[Job]) -> list[Job]:
+    by_folder: dict[Path, Job] = {}
     for job in jobs:
-        if identity(unique.setdefault(job.folder, job).config) != identity(job.config):
+        if job.folder not in by_folder:
+            by_folder[job.folder] = job
+        elif _identity(job.config) != _identity(by_folder[job.folder].config):
             raise UserError(f"Two different jobs would share {job.folder}. Change hydra.sweep.subdir.")
-    return list(unique.values())
+    return list(by_folder.values())
 
 
 def survey(job: Job) -> tuple[int, int]:
@@ -84,11 +114,11 @@ def survey(job: Job) -> tuple[int, int]:
     from plainloop.device import find
     from plainloop.setup.data import load_data
 
-    kind = find(job.config["device"].get("name", "auto")).type
+    device = find(job.config["device"].get("name", "auto"))
     with suppress(Exception):  # the job itself will report it
         load_data(job.config, reuse=True)
-    count = {"cuda": torch.cuda.device_count(), "mps": 1, "cpu": 0}[kind]
-    return count, psutil.Process().memory_info().rss
+    accelerators = {"cuda": torch.cuda.device_count(), "mps": 1, "cpu": 0}
+    return accelerators[device.type], psutil.Process().memory_info().rss
 
 
 def run(job: Job, slot: int = 0, server_down: bool = False) -> Outcome:
@@ -96,15 +126,22 @@ def run(job: Job, slot: int = 0, server_down: bool = False) -> Outcome:
 
     from plainloop.training.train import train
 
-    WandbLogger.server_down |= server_down
-    if torch.cuda.device_count() > 1 and job.config["device"].get("name") != "cpu":
-        torch.cuda.set_device(slot % torch.cuda.device_count())
+    if server_down:
+        WandbLogger.server_down = True
+    gpus = torch.cuda.device_count()
+    if gpus > 1 and job.config["device"].get("name") != "cpu":
+        torch.cuda.set_device(slot % gpus)
+
     try:
-        before = earlier_result(job.folder)
+        result_before = earlier_result(job.folder)
         result = train(job)
-        return Outcome("skipped" if result == before else "finished", result)
     except (Exception, SystemExit) as error:
-        status = getattr(error, "run_status", "failed")
+        status = getattr(error, "run_status", "failed")  # Diverged, Refused and Interrupted name their own
         if status == "failed":
             record_failure(job, error)
-        return Outcome(status, error=explain(error)[0].partition("\n")[0])
+        message, _ = explain(error)
+        first_line = message.partition("\n")[0]
+        return Outcome(status, error=first_line)
+    if result == result_before:
+        return Outcome("skipped", result)
+    return Outcome("finished", result)
