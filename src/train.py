@@ -1,4 +1,7 @@
-"""`python -m src.train`: the same as `plainloop train`, always with this checkout's code."""
+"""`python -m src.train`: the same as `plainloop train`, always with this checkout's code.
+
+The loop is in plainloop/loop.py. plainloop/build.py makes the objects that it is handed, from the files in conf/.
+"""
 
 import sys
 from pathlib import Path

@@ -23,6 +23,20 @@ from plainloop import cli
 ROOT = Path(__file__).resolve().parents[1]
 MAIN = [sys.executable, str(ROOT / "src/train.py")]
 FRAGILE = "model._target_=samples.Fragile"
+TEXTBOOK = """\
+def fit(run, data, model, criterion, optimizer, scheduler, device):
+    for epoch in run.epochs():
+        model.train()
+        for inputs, targets in run.batches(data.train):
+            with device.autocast():
+                loss = criterion(model(inputs), targets)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            scheduler.step()
+            run.log(loss=loss)
+        run.validate(model)
+"""
 
 
 def command(line):
@@ -90,7 +104,7 @@ def rows(run, key="step"):
 
 
 def weights(run, name="last"):
-    return torch.load(run / f"checkpoints/{name}.pt", weights_only=True)["model"]
+    return checkpoint(run, name)["model"]
 
 
 def assert_same_run(first, second):
@@ -113,6 +127,18 @@ def read_csv(path):
 def write(path, text):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+
+
+def own_loop(source, keys="", name="mine"):
+    """Save a loop as a user would, and return the words that choose it."""
+    write(f"{name}.py", source)
+    write(f"conf/loop/{name}.yaml", f"_target_: {name}.fit\n{keys}")
+    sys.modules.pop(name, None)
+    return f"--config-dir conf loop={name}"
+
+
+def checkpoint(run, name="last"):
+    return torch.load(run / f"checkpoints/{name}.pt", weights_only=True)
 
 
 def make_idx(root, name="MNIST", count=200):

@@ -97,3 +97,47 @@ class Fragile(MLP):
                     raise ZeroDivisionError("planted")
                 os.killpg(0, signal.SIGINT) if name == "CTRL-C" else signal.raise_signal(signal.Signals[name])
         return super().forward(inputs)
+
+
+class Reads(torch.overrides.TorchFunctionMode):
+    """Counts the calls that would make the host wait for a device."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.count += function.__name__ in ("item", "tolist", "__float__", "__int__", "__bool__", "cpu", "numpy")
+        return function(*args, **(kwargs or {}))
+
+
+class Segmenter(torch.nn.Conv2d):
+    def __init__(self, input_shape, num_classes, channels=None, **_):
+        super().__init__(input_shape[0], channels or num_classes, 1)
+
+
+class Tagger(torch.nn.Embedding):
+    """Gives (samples, positions, classes), as sequence models do."""
+
+    def __init__(self, num_classes, classes_first=False, **_):
+        super().__init__(50, num_classes)
+        self.classes_first = classes_first
+
+    def forward(self, tokens):
+        logits = super().forward(tokens)
+        return logits.transpose(1, 2) if self.classes_first else logits
+
+
+class Sentences(Dataset):
+    """Of several lengths. A token's label is its remainder by three."""
+
+    def __len__(self):
+        return 80
+
+    def __getitem__(self, i):
+        tokens = torch.randint(1, 50, (4 + i % 9,), generator=torch.Generator().manual_seed(i))
+        return tokens, tokens % 3
+
+
+def padded(samples):
+    tokens, labels = zip(*samples)
+    pad = torch.nn.utils.rnn.pad_sequence
+    return pad(tokens, batch_first=True), pad(labels, batch_first=True, padding_value=-100)

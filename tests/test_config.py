@@ -53,6 +53,9 @@ def test_every_option_takes_a_step(option, monkeypatch, fake_cifar):
         return
     make_idx("data"), make_idx("data", "FashionMNIST"), make_photos(), fake_cifar("data")
     np.savez("a.npz", x=np.arange(200.0).reshape(50, 4), y=np.arange(50) % 2)
+    if option == "loss=none":
+        assert "no criterion" in error_of(train, option)
+        return
     needs = {
         "data=table": make_table(),
         "data=images": "data.path=photos",
@@ -108,6 +111,16 @@ def test_every_option_takes_a_step(option, monkeypatch, fake_cifar):
         ("trainer.param_groups=[{match:nothing}]", "linear1.weight"),
         ("trainer.param_groups=[{match:head.bias,lrr:1}]", "Did you mean lr?"),
         ("logger=wandb logger.mode=online", "wandb login"),
+        ("trainer.monitor=val/acuracy", "Did you mean val/accuracy?"),
+        ("trainer.max_steps=0", "trainer.max_steps=0 is not allowed"),
+        ("scheduler.interval=batch", "'step' or 'epoch'"),
+        ("scheduler=plateau scheduler.interval=step", "cannot move each step"),
+        ("scheduler=one_cycle +scheduler.total_steps=20", "moves it 74 times"),
+        ("+loop.rho=1", "loop.rho is not a setting of fit"),
+        ("+loss.task=ranking", "loss.task=ranking is not allowed"),
+        ("init_layers=[head]", "Add init_from=RUN"),
+        ("device.compile_mode=reduce-overhead", "Add device.compile=true"),
+        ("model.batch_norm=flase", "model.batch_norm=flase is not allowed"),
         ("search=mlp", "plainloop search"),
         ("seed=0,1", "--multirun"),
         ("model.hidden=[1,", "model.hidden"),
@@ -130,7 +143,6 @@ def test_a_tutorial_module_trains_unchanged_under_both_losses():
     [
         ("logits, torch.log_softmax(logits, dim=1)", "logits.softmax(1)", "ends in softmax"),
         ("logits, torch.log_softmax(logits, dim=1)", "logits.softmax(0)", "ends in softmax"),
-        ("Linear(num_features,", "Linear(784,", "does not fit the data"),
         ("32, num_classes)", "32, 3)", "the data needs (10,)"),
     ],
 )
@@ -138,9 +150,49 @@ def test_a_wrong_model_is_stopped(old, new, expected):
     assert expected in error_of(train, own_model(TUTORIAL.replace(old, new)))
 
 
-def test_a_bug_keeps_its_traceback():
-    with pytest.raises(AttributeError, match="hiden"):
-        train(own_model(TUTORIAL.replace("self.hidden(x)", "self.hiden(x)")))
+@pytest.mark.parametrize(
+    ("old", "new", "kind", "expected"),
+    [
+        ("self.hidden(x)", "self.hiden(x)", AttributeError, "hiden"),
+        ("Linear(num_features,", "Linear(784,", RuntimeError, "shapes cannot be multiplied"),
+        ("Linear(32,", "Linear(31,", RuntimeError, "shapes cannot be multiplied"),
+    ],
+)
+def test_a_bug_keeps_its_traceback(old, new, kind, expected):
+    with pytest.raises(kind, match=expected) as raised:
+        train(own_model(TUTORIAL.replace(old, new)))
+    assert any(entry.path.name == "mine.py" for entry in raised.traceback)
+
+
+def test_an_annotation_binds_wherever_the_class_lives_unless_it_is_loose():
+    source = """
+        from typing import Literal
+        import torch
+
+        class Net(torch.nn.Linear):
+            def __init__(self, num_features, num_classes, kind: Literal["a", "b"] = "a", bias: bool = True,
+                         padding: int = 0, width: int = None, sizes: tuple = ()):
+                super().__init__(num_features, num_classes, bias)
+                assert (padding, width, sizes) == ("same", None, [1])
+    """
+    options = own_model(source) + " +model.padding=same +model.width=null +model.sizes=[1] debug=one_batch"
+    assert list(weights(train(f"{options} +model.bias=no"))) == ["weight"]
+    assert "model.kind=c is not allowed" in error_of(train, f"{options} +model.kind=c")
+    assert "model.bias=flase is not allowed" in error_of(train, f"{options} +model.bias=flase")
+
+
+def test_flags_may_stand_anywhere_and_nothing_is_patched_while_training():
+    source = """
+        import argparse, sys, torch
+
+        class Net(torch.nn.Linear):
+            def __init__(self, num_features, num_classes):
+                super().__init__(num_features, num_classes)
+                assert argparse.ArgumentParser.parse_args.__name__ == "parse_args"
+                assert argparse.ArgumentParser.error.__module__ == "argparse" and "model=mine" not in sys.argv
+    """
+    assert result(train(f"seed=1 {own_model(source)} debug=one_batch"))["status"] == "finished"
+    assert "--multirun" in subprocess.run([*MAIN, "--hydra-help"], capture_output=True, text=True).stdout
 
 
 def test_mlp_settings_reach_its_layers():
@@ -206,4 +258,4 @@ def test_models_data_and_losses_know_nothing_of_hydra_wandb_or_run_folders():
     program += "[__import__(i.name) for p in (m, d) for i in pkgutil.walk_packages(p.__path__, p.__name__ + '.')]\n"
     imported = subprocess.check_output([sys.executable, "-c", program + "print(*sys.modules)"], cwd=ROOT / "src")
     assert b"plainloop.data.table" in imported.split()
-    assert not {b"hydra", b"omegaconf", b"wandb", b"plainloop.runs", b"plainloop.config.job"} & set(imported.split())
+    assert not {b"hydra", b"omegaconf", b"wandb", b"plainloop.runs", b"plainloop.config"} & set(imported.split())

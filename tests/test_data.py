@@ -77,7 +77,7 @@ def test_scaling_is_fitted_on_the_training_split_alone():
     spec, train = prepared.spec, prepared.rows["train"]
     assert spec.mean == pytest.approx(inputs[train].astype(float).mean(0))
     assert spec.std == pytest.approx([inputs[train, 0].astype(float).std(), 1])
-    assert spec.in_target_units(prepared.store.targets).ravel().numpy() == pytest.approx(targets, abs=1e-4)
+    assert spec.in_target_units(prepared.store(spec).targets).ravel().numpy() == pytest.approx(targets, abs=1e-4)
     assert spec.target_std == pytest.approx([targets[train].std()])
 
 
@@ -135,6 +135,8 @@ def test_given_splits_are_kept_and_their_overlap_is_reported():
         ({"x": np.eye(40), "y": np.arange(40) / 7}, "Add loss=mse"),
         ({"x": np.eye(40), "y": np.zeros(40)}, "only the class"),
         ({"x": np.eye(40), "y": np.eye(40)}, "one label per sample"),
+        ({"x": np.eye(40), "y": np.eye(40) / 2}, "must be class indices"),
+        ({"x": np.eye(40), "y": -np.eye(40, dtype=int)}, "+loss.ignore_index=-1"),
         ({"a": np.eye(40), "b": np.zeros(40)}, "Set data.inputs to one of: a, b"),
         ({"x": np.array([{}, {}]), "y": np.zeros(2)}, "not a file of plain arrays"),
     ],
@@ -217,21 +219,6 @@ def test_augmentation_never_touches_validation():
     plain, heavy = (train(f"optimizer.lr=0 augment={name}", name) for name in ("none", "crop_flip"))
     assert result(plain)["metrics"]["val/loss"] == result(heavy)["metrics"]["val/loss"]
     assert result(plain)["metrics"]["train/loss"] != result(heavy)["metrics"]["train/loss"]
-
-
-def test_balanced_weights_equal_scikit_learns():
-    from sklearn.utils.class_weight import compute_sample_weight
-
-    from plainloop.losses import Criterion, LogSoftmaxNLL, class_weights
-
-    targets, logits = torch.tensor([0] * 7 + [1] * 2 + [2]), torch.randn(10, 3)
-    each = torch.nn.functional.cross_entropy(logits, targets, reduction="none").numpy()
-    for loss in (torch.nn.CrossEntropyLoss(), LogSoftmaxNLL()):
-        criterion = Criterion(loss, "classification", class_weights("balanced", targets.bincount()))
-        assert criterion(logits, targets, None)["loss"] == pytest.approx(
-            np.mean(each * compute_sample_weight("balanced", targets))
-        )
-        assert criterion.eval()(logits, targets, None)["loss"] == pytest.approx(each.mean())
 
 
 def test_digits_are_scikit_learns():

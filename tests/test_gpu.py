@@ -22,3 +22,9 @@ def test_a_deterministic_run_resumes_exactly_and_opens_on_a_cpu():
     assert not any(tensor.is_cuda for tensor in weights(run).values())
     output = command(f"evaluate run={run} device=cpu trust=samples.Fragile")
     assert f"test/accuracy {result(run)['metrics']['test/accuracy']:.4f}" in output
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_a_compiled_run_follows_the_eager_one(mode):
+    compiled = train(f"device=cuda device.compile=true device.compile_mode={mode}", "compiled")
+    torch.testing.assert_close(weights(compiled), weights(train("device=cuda")), rtol=0, atol=1e-3)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import command, error_of, make_photos, read_csv, result, train, weights, write
+from helpers import TEXTBOOK, command, error_of, make_photos, own_loop, read_csv, result, train, weights, write
 from PIL import Image
 
 import plainloop
@@ -128,6 +128,14 @@ def test_a_frozen_backbone_runs_once_per_image_and_trains_the_same_head(monkeypa
     each_epoch = train(f"{options} model._target_=own.Own", "each_epoch")
     torch.testing.assert_close(weights(once), weights(each_epoch), rtol=0, atol=1e-5)
     assert result(once)["metrics"] == pytest.approx(result(each_epoch)["metrics"], abs=1e-5)
+
+
+def test_a_loop_that_changes_its_inputs_is_not_handed_features_in_silence():
+    make_photos()
+    options = "data=images data.path=photos model=pretrained model.name=timm/test_resnet.r160_in1k model.weights=false"
+    options += " model.input_size=32 " + own_loop(TEXTBOOK.replace("model(inputs)", "model(inputs.flip(-1))"))
+    assert "model.precompute=false" in error_of(train, options)
+    assert result(train(f"{options} model.precompute=false"))["status"] == "finished"
 
 
 def test_a_pretrained_run_takes_the_backbones_size_and_reloads_without_downloading(monkeypatch):

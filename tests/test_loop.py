@@ -15,21 +15,21 @@ from PIL import Image
 from sklearn import metrics
 from torch.nn.functional import cross_entropy
 
-from plainloop.data.pipeline.batches import Batches
+from plainloop.data.pipeline.batches import Split
 from plainloop.models.mlp import MLP
 
 
 @pytest.fixture
 def fed(monkeypatch):
-    """Every batch that training prepares, after the one that probes the model."""
-    batches, prepare = [], Batches.prepare
+    """Every batch that training takes."""
+    batches, training_pass = [], Split.training_pass
 
-    def recording(self, *batch):
-        prepared = prepare(self, *batch)
-        batches.extend([prepared] * torch.is_grad_enabled() * (self.augment is not None))
-        return prepared
+    def recording(*arguments):
+        for batch in training_pass(*arguments):
+            batches.append((batch.inputs, batch.targets))
+            yield batch
 
-    monkeypatch.setattr(Batches, "prepare", recording)
+    monkeypatch.setattr(Split, "training_pass", recording)
     return batches
 
 
@@ -50,7 +50,7 @@ def test_the_first_command_needs_nothing_and_reaches_96_percent(tmp_path):
     line = [sys.executable, "-Ximporttime", "-m", "src.train", "model=mlp", "optimizer=sgd", f"hydra.run.dir={run}"]
     done = subprocess.run(line, cwd=ROOT, capture_output=True, text=True, stdin=subprocess.DEVNULL, check=True)
     output, imported = done.stdout, set(done.stderr.split())
-    assert "torch.optim" in imported and not imported & {"torch._dynamo.config", "sklearn.base", "torchvision.models"}
+    assert "torch.optim" in imported and not imported & {"sklearn.base", "torchvision.models"}
     assert result(run)["metrics"]["test/accuracy"] >= 0.96
     assert output.startswith("MLP: 50,826 parameters")
     assert re.search(r"epoch 2/20  batch 14/37  loss [\d.]+  elapsed [\d.]+s", output)

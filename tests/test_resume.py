@@ -151,6 +151,44 @@ def test_fine_tuning_keeps_the_head_only_for_the_same_classes():
     assert "linear1.weight" in error_of(train, f"init_from={source}")
 
 
+PARTS = """
+    from torch import nn
+
+    def encoder():
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.ReLU(), nn.Linear(16, 8))
+
+    class Autoencoder(nn.Module):
+        def __init__(self, **_):
+            super().__init__()
+            self.encoder, self.decoder = encoder(), nn.Linear(8, 64)
+
+        def forward(self, x):
+            return self.decoder(self.encoder(x))
+
+    def classifier(num_classes, part, **_):
+        model = nn.Sequential()
+        model.add_module(part, encoder())
+        model.add_module("head", nn.Linear(8, num_classes))
+        return model
+"""
+
+
+def test_init_from_loads_part_of_a_model_and_says_which():
+    write("parts.py", PARTS)
+    source = train("model._target_=parts.Autoencoder loss._target_=samples.Shrink", "source")
+    tuning = f"model._target_=parts.classifier init_from={source} optimizer.lr=0 +model.part"
+    for part, layers in {"encoder": "", "trunk": "init_layers={trunk:encoder}"}.items():
+        run = train(f"{tuning}={part} {layers}", part)
+        assert f"  loaded: {part}\n  new: head\n  not used: decoder\n" in (run / "train.log").read_text()
+        for name in ("1.weight", "3.bias"):
+            assert weights(run)[f"{part}.{name}"].equal(weights(source, "best")[f"encoder.{name}"])
+    one_layer = train(f"{tuning}=encoder init_layers=[encoder.1]", "one")
+    assert "loaded: encoder.1\n  new: encoder.3, head" in (one_layer / "train.log").read_text()
+    assert not weights(one_layer)["encoder.3.bias"].equal(weights(source, "best")["encoder.3.bias"])
+    assert "init_layers={HERE:THERE}" in error_of(train, f"{tuning}=trunk")
+    assert "Did you mean encoder?" in error_of(train, f"{tuning}=encoder init_layers=[encodr]")
+
+
 def test_a_second_process_is_turned_away():
     before = snapshot(train())
     with locked(Path("outputs/run")):

@@ -5,7 +5,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, command, read_csv, result
+import torch
+from helpers import ROOT, checkpoint, command, read_csv, result, rows
 
 
 @pytest.mark.parametrize(("name", "data"), [("images", "photos"), ("table", "plants.csv")])
@@ -22,4 +23,18 @@ def test_a_stored_run_predicts_evaluates_continues_and_compares(name, data):
     output = command(f"train resume={run} data.path={data} trainer.epochs=3 accept_code_change=true")
     assert "Continuing after 2 epochs" in output and result(run)["epochs"] == 3
     command("compare runs=stored")
-    assert len(read_csv("stored/comparison.csv")) == 2
+    assert len(read_csv("stored/comparison.csv")) == 3
+
+
+def test_a_run_stopped_inside_an_epoch_ends_where_that_release_ended_unbroken():
+    """It has a weight average, a warm-up under way, and a cycle that moved once an epoch."""
+    shutil.copytree(ROOT / "tests/format_1", "stored")
+    run = Path("stored/stopped")
+    output = command(f"train resume={run} data.path=stored/plants.csv trust=samples.Fragile accept_code_change=true")
+    assert "Continuing after 1 epochs and 2 batches" in output and "OneCycleLR, moved each epoch" in output
+    unbroken = torch.load("stored/stopped_if_unbroken.pt")
+    for key in ("model", "unaveraged_model"):
+        torch.testing.assert_close(checkpoint(run)[key], unbroken[key], rtol=0, atol=1e-6)
+    lines = Path("stored/stopped_if_unbroken.jsonl").read_text().splitlines()
+    for ours, theirs in zip(rows(run), map(json.loads, lines), strict=True):
+        assert ours | {"epoch_seconds": 0} == pytest.approx(theirs | {"epoch_seconds": 0}, abs=1e-5)

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +62,27 @@ def test_regression_is_in_the_targets_units():
     assert found["input/mae"] == pytest.approx(metrics.mean_absolute_error(truth, values))
     assert found["input/rmse"] == pytest.approx(metrics.root_mean_squared_error(truth, values))
     assert found["input/r2"] > 0.9 and 10 < result(run)["metrics"]["test/mae"] < 500
+
+
+def test_load_changes_nothing_in_the_callers_process():
+    run = train("model=cnn model.channels=[4] debug=one_batch")
+    program = f"""
+import ctypes, gc, random, sys, numpy, torch, plainloop
+from omegaconf import OmegaConf
+torch.set_num_threads(3), torch.use_deterministic_algorithms(True)
+opened, library = [], ctypes.CDLL
+ctypes.CDLL = lambda name, *rest, **options: opened.append(name) or library(name, *rest, **options)
+
+def process():
+    generators = random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+    settings = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled(), gc.get_freeze_count()
+    return generators, settings, list(sys.path), OmegaConf.has_resolver("job_name"), None in opened
+
+before = process()
+plainloop.load("{run}", config_dir="elsewhere/conf").predict(numpy.ones((2, 64)) * 9)
+assert process() == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_bad_input_to_predict_loses_nothing():

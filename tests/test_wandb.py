@@ -8,7 +8,22 @@ from pathlib import Path
 
 import pytest
 import wandb
-from helpers import FRAGILE, ROOT, command, error_of, finish, result, rows, start, train, words, write
+from helpers import (
+    FRAGILE,
+    ROOT,
+    TEXTBOOK,
+    command,
+    error_of,
+    finish,
+    own_loop,
+    result,
+    rows,
+    start,
+    train,
+    words,
+    write,
+)
+from PIL import Image
 from wandb_server import Server
 
 from plainloop.runs import loggers
@@ -80,6 +95,17 @@ def test_one_command_syncs_an_offline_sweep(server):
     assert "wandb leet outputs/run/wandb" in output
     sync(output, server)
     assert sorted(len(run["history"]) for run in server.runs.values()) == [1, 4, 4]
+
+
+def test_pictures_and_histograms_reach_the_folder_and_wandb(server):
+    lines = "run.log_images(inputs=inputs); run.log_histogram(head=model.head.weight); run.validate(model)"
+    loop = own_loop(TEXTBOOK.replace("run.validate(model)", lines))
+    sync(command(f"train {words(f'logger=wandb {loop}', 'run')}"), server)
+    (run,) = server.runs.values()
+    assert [row["step"] for row in history(run) if row.get("pictures/inputs", {}).get("format") == "png"] == [37, 74]
+    counts = json.loads(Path("outputs/run/histograms/head-0000074.json").read_text())["counts"]
+    assert sum(counts) == 1280 and counts in [row.get("histograms/head", {}).get("values") for row in history(run)]
+    assert Image.open("outputs/run/pictures/inputs-0000037.png").size == (42, 42)  # 16 digits of 8x8, with borders
 
 
 def test_uploads_happen_on_request(server):

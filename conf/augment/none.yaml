@@ -1,6 +1,6 @@
 _target_: plainloop.data.augment.Augment
-crop_padding: 0 # pixels
+crop_padding: 0 # the furthest that an image is shifted, in pixels
 flip: 0.0 # probability of a left-right flip
 erase: 0.0 # probability of blanking a rectangle
 mixup: 0.0 # alpha of the Beta distribution; 0 is off
-cutmix: 0.0 # likewise; with both on, each sample gets one of the two
+cutmix: 0.0 # alpha for cutmix; with both on, each sample gets one of the two

@@ -1,7 +1,7 @@
 _target_: plainloop.runs.loggers.WandbLogger
 mode: auto # online if you are logged in, else offline; or online, offline, disabled
-project: ${oc.env:WANDB_PROJECT,plainloop}
-entity: null
+project: ${oc.env:WANDB_PROJECT,plainloop} # the W&B project
+entity: null # the W&B user or team; null is your default
 group: null # null is the sweep's name in a sweep
-tags: []
+tags: [] # the W&B run's tags
 upload: [] # any of samples, weights, code

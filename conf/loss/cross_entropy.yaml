@@ -1,3 +1,3 @@
 _target_: torch.nn.CrossEntropyLoss
-label_smoothing: 0.0
+label_smoothing: 0.0 # the share of each target that is spread over all classes
 weight: null # balanced, or a number per class

@@ -1,3 +1,3 @@
 _target_: plainloop.models.fast_cnn.FastCNN
 channels: [16, 32] # of the strided 6x6 convolution, and of the 3x3 one
-hidden: [128]
+hidden: [128] # widths of the hidden layers

@@ -1,2 +1,2 @@
 _target_: torch.optim.lr_scheduler.CosineAnnealingLR
-eta_min: 0.0
+eta_min: 0.0 # the last rate

@@ -1,3 +1,4 @@
 _target_: torch.optim.lr_scheduler.StepLR
-step_size: 5 # epochs
-gamma: 0.5
+interval: epoch
+step_size: 5 # intervals between two drops
+gamma: 0.5 # what the rate is multiplied by

@@ -1,101 +1,211 @@
-"""Config to objects. What only the data knows is supplied here, so that nobody types it."""
+"""Config to objects, in the order they are made. What only the data knows is supplied here, so nobody types it."""
 
-import inspect
 import math
-from dataclasses import replace
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from hydra.utils import instantiate
 from torch import nn
+from torch.optim import SGD, Adam, AdamW, Optimizer
+from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from plainloop.base import ranks
 from plainloop.base.errors import UserError, suggest
-from plainloop.config.checks import node_of, schedule_spans_run, trainer_of
-from plainloop.config.instantiate import Config, build, target_of
+from plainloop.base.imports import quick_imports
+from plainloop.base.randomness import seed_everything
+from plainloop.base.settings import Trainer
+from plainloop.config.checks import SUPPLIED, loss_key, loss_takes_weight, node_of, scheduler_interval
+from plainloop.config.instantiate import Config, arguments, build, derives_from, is_node, target_of, targets_in
 from plainloop.data.pipeline.batches import Data
 from plainloop.data.pipeline.prepare import Prepared
+from plainloop.data.pipeline.stores import DatasetStore
 from plainloop.data.spec import Spec
-from plainloop.device import Device, seed_everything
-from plainloop.losses import Criterion, class_weights
-from plainloop.optim import Average, Schedule, lean, parameter_groups, zero_momentum
+from plainloop.device import Device
+from plainloop.losses import ScalarLoss, class_weights, is_plain_cross_entropy
+from plainloop.optim import WarmupScheduler, parameter_groups
 from plainloop.runs.progress import Progress
+from plainloop.runs.scores import keeping_modes
 from plainloop.runs.state import State
-from plainloop.setup.data import make_data
+from plainloop.setup.data import class_counts, make_data
 from plainloop.setup.init_from import start_from
 from plainloop.setup.probe import probe
 
-FUSED = ("torch.optim.SGD", "torch.optim.Adam", "torch.optim.AdamW")
 
-
-def make_device(node: Config, spec: Spec) -> Device:
-    large_images = spec.images and min(spec.input_shape[1:]) >= 16
-    return build("device", node, classifies_images=large_images and spec.task == "classification")
-
-
-def make_model(node: Config, spec: Spec, fresh: bool) -> nn.Module:
-    """`fresh` is false when stored weights are about to be loaded, so there is nothing to download."""
-    sizes = {"input_shape": tuple(spec.input_shape), "num_features": math.prod(spec.input_shape)}
-    sizes |= {"num_classes": spec.num_outputs, "num_outputs": spec.num_outputs}
-    return build("model", node, **sizes, spec=spec, fresh=fresh)
-
-
-def make_criterion(config: Config, spec: Spec, class_counts: Any) -> Criterion:
-    loss = build("loss", node_of(config, "loss"), num_classes=spec.num_outputs, num_outputs=spec.num_outputs)
-    counts = None if class_counts is None else torch.as_tensor(class_counts)
-    return Criterion(loss, spec.task, class_weights(config["loss"].get("weight"), counts))
-
-
-def make_optimizer(node: Config, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-    known = node["_target_"] in (*FUSED, "torch.optim.RMSprop")
-    fused = {"fused": True} if node["_target_"] in FUSED and not node.get("dampening") else {}
-    optimizer = build("optimizer", node, lean(target_of("optimizer", node)) if known else None, params=groups, **fused)
-    for key in {key for group in groups for key in group} - {"params", *optimizer.defaults}:
-        raise UserError(f"trainer.param_groups: the optimizer has no {key}. {suggest(key, optimizer.defaults)}")
-    return optimizer
-
-
-def make_schedule(config: Config, optimizer: torch.optim.Optimizer, steps_per_epoch: int) -> Schedule:
-    trainer = trainer_of(config)
-    steps, peaks = steps_per_epoch * trainer.epochs, [group["lr"] for group in optimizer.param_groups]
-    known = {"T_max": steps, "total_steps": steps, "max_lr": peaks, "mode": trainer.monitor_mode}
-    scheduler = build("scheduler", config["scheduler"], optimizer=optimizer, **known)
-    return Schedule(scheduler, schedule_spans_run(config), round(trainer.warmup_epochs * steps_per_epoch))
-
-
-def assemble(config: Config, prepared: Prepared, device: Device, fresh: bool) -> tuple[State, Data]:
-    trainer = trainer_of(config)
-    takes = inspect.signature(target_of("model", config["model"])).parameters
-    spec = replace(prepared.spec, flatten="num_features" in takes and "input_shape" not in takes)
+def build_state(
+    config: Config,
+    trainer: Trainer,
+    prepared: Prepared,
+    spec: Spec,
+    device: Device,
+    loop_uses: Collection[str],
+    fresh: bool,
+) -> State:
+    """`loop_uses` names the arguments that the loop reads. `fresh` is false if a checkpoint is about to be loaded."""
     data = make_data(config, prepared, spec, device)
-    monitor = trainer.monitor if data.val or trainer.monitor.startswith("train/") else None
-    if not monitor and (trainer.patience or config["scheduler"]["_target_"].endswith("ReduceLROnPlateau")):
-        raise UserError(
-            "Early stopping and scheduler=plateau need data.val_size above 0, or trainer.monitor=train/loss."
-        )
 
     seed_everything(config["seed"])
     model = make_model(config["model"], spec, fresh and not config["init_from"]).to(device.where)
-    criterion = make_criterion(config, spec, prepared.class_counts).to(device.where)
-    probe(model, data.train.unaugmented().prepare(*device.move(data.train.first()))[0], spec)
-    if len(spec.input_shape) != 2:  # a layer runs at each position of a sequence
-        device.suit_threads(model, data.train.batch_size)
+    criterion = make_criterion(config, prepared, spec, fresh).to(device.where)
+    scorable = probe(model, criterion, data.train, loss_key(config, "class_dim"), "criterion" not in loop_uses)
     if fresh and config["init_from"]:
-        data.notes = [*data.notes, start_from(model, spec, Path(config["init_from"]))]
-    fixed_inputs = prepared.store.inputs is not None and not data.train.augment  # a Dataset may draw at random
-    if fixed_inputs and not criterion.takes_inputs and (features := getattr(model, "frozen_features", None)):
-        data.train, data.val = data.train.through(features), data.val.through(features)
-        data.test = data.test.through(features) if trainer.test else data.test
-        data.notes = [*data.notes, "The backbone is frozen: the loop gets its features, computed once, not images"]
+        data.notes.append(start_from(model, spec, Path(config["init_from"]), config["init_layers"]))
+    if len(spec.input_shape) != 2:  # over a sequence, even a small layer runs at each position
+        device.limit_threads_for(model, data.train.batch_size)
+    has_features = precompute_frozen_features(model, criterion, data, trainer)
 
-    if ranks.COUNT > 1 and device.where.type == "cuda":  # torch has no such layer for the CPU
-        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
     if not ranks.FIRST:  # the ranks share their first weights, but not their dropout masks
         seed_everything(hash((config["seed"], ranks.RANK)) % 2**32)
+    device.compile(model)
 
-    named = [*model.named_parameters(), *criterion.named_parameters("criterion")]
-    optimizer = make_optimizer(config["optimizer"], parameter_groups(named, trainer.param_groups))
-    schedule = make_schedule(config, optimizer, steps_per_epoch=math.ceil(len(data.train) / trainer.accumulate))
-    zero_momentum(optimizer)
-    average, progress = Average(model, trainer.ema_decay), Progress(trainer, monitor)
-    return State(model, criterion, optimizer, schedule, average, progress, device, spec), data
+    progress = Progress(trainer, batches_per_pass=len(data.train), accumulate=int(config["trainer"]["accumulate"]))
+    optimizer = make_optimizer(config["optimizer"], model, criterion, trainer)
+    data.notes += freeze_modules_in_eval_mode(criterion)
+    scheduler = make_scheduler(config, optimizer, progress, trainer)
+    return State(data, model, criterion, optimizer, scheduler, device, progress, scorable, has_features)
+
+
+def make_device(node: Config, spec: Spec, loop_uses: Collection[str]) -> Device:
+    large_images = spec.images and min(spec.input_shape[1:]) >= 16
+    suits_bf16 = large_images and spec.task == "classification" and "device" in loop_uses
+    return build("device", node, suits_bf16=suits_bf16)
+
+
+def data_facts(spec: Spec, fresh: bool) -> dict[str, Any]:
+    """What the constructor of a model, of a loss, or of an object in the loop's YAML file can ask for by name."""
+    return {
+        "input_shape": tuple(spec.input_shape),
+        "num_features": math.prod(spec.input_shape),
+        "num_classes": spec.num_outputs,
+        "num_outputs": spec.num_outputs,
+        "spec": spec,
+        "fresh": fresh,  # false when stored weights are about to be loaded, so there is nothing to download
+    }
+
+
+def make_model(node: Config, spec: Spec, fresh: bool) -> nn.Module:
+    return build("model", node, **data_facts(spec, fresh))
+
+
+def make_criterion(config: Config, prepared: Prepared, spec: Spec, fresh: bool) -> ScalarLoss:
+    node = node_of(config, "loss")
+    facts = data_facts(spec, fresh)
+    weight = config["loss"].get("weight")
+    if weight is None:
+        return ScalarLoss(build("loss", node, **facts), spec)
+
+    if loss_takes_weight(config):
+        if weight == "balanced":
+            weight = class_weights(weight, class_counts(prepared, spec))
+        elif isinstance(weight, list):
+            weight = torch.tensor(weight, dtype=torch.float32)
+        return ScalarLoss(build("loss", node, **facts, weight=weight), spec)
+
+    loss = build("loss", node, **facts)
+    if spec.per_element and not is_plain_cross_entropy(loss):
+        raise UserError("Only this loss can weight its own tokens or pixels. Give its constructor a `weight` argument.")
+    return ScalarLoss(loss, spec, class_weights(weight, class_counts(prepared, spec)))
+
+
+def freeze_modules_in_eval_mode(criterion: ScalarLoss) -> list[str]:
+    """A module that a loss keeps in eval mode, such as a teacher, is not trained. Returns a line for each."""
+    notes = []
+    for name, module in criterion.named_modules():
+        if not module.training and any(parameter.requires_grad for parameter in module.parameters()):
+            module.requires_grad_(False)
+            notes.append(f"{name} is in eval mode: it stays so, and is not trained")
+    return notes
+
+
+def precompute_frozen_features(model: nn.Module, criterion: ScalarLoss, data: Data, trainer: Trainer) -> bool:
+    """A frozen backbone gives an image the same features in every epoch, unless the image itself changes."""
+    features = getattr(model, "frozen_features", None)
+    images_change = data.train.augment is not None or isinstance(data.train.store, DatasetStore)
+    if features is None or images_change or criterion.takes_inputs:
+        return False
+    with keeping_modes(model):
+        model.eval()
+        data.train = data.train.precomputed(features)
+        data.val = data.val.precomputed(features)
+        if trainer.test:
+            data.test = data.test.precomputed(features)
+    data.notes.append("The backbone is frozen: the loop gets its features, computed once, not images")
+    return True
+
+
+def make_optimizer(node: Config, model: nn.Module, criterion: nn.Module, trainer: Trainer) -> Optimizer:
+    named_parameters = [*model.named_parameters(), *criterion.named_parameters("criterion")]
+    groups = parameter_groups(named_parameters, trainer.param_groups)
+    supplied: dict[str, Any] = {"params": groups}
+    if target_of("optimizer", node) in (SGD, Adam, AdamW) and not node.get("dampening"):
+        supplied["fused"] = True
+    with refusing_bad_values("optimizer"), quick_imports():  # the first optimizer imports torch's compiler
+        optimizer = build("optimizer", node, **supplied)
+
+    for rule in trainer.param_groups:
+        for key in rule:
+            if key != "match" and key not in optimizer.defaults:
+                raise UserError(f"trainer.param_groups: the optimizer has no {key}. {suggest(key, optimizer.defaults)}")
+    return optimizer
+
+
+def make_scheduler(config: Config, optimizer: Optimizer, progress: Progress, trainer: Trainer) -> WarmupScheduler:
+    interval = scheduler_interval(config)
+    moves = progress.total_steps if interval == "step" else progress.total_passes
+    make = partial(make_torch_scheduler, node_of(config, "scheduler"), optimizer, moves, trainer)
+    return WarmupScheduler(optimizer, make, interval, round(trainer.warmup_epochs * progress.steps_per_pass))
+
+
+def make_torch_scheduler(node: Config, optimizer: Optimizer, moves: int, trainer: Trainer) -> LRScheduler:
+    """`moves` is how often it will be stepped."""
+    supplied: dict[str, Any] = {
+        "optimizer": optimizer,
+        "T_max": moves,
+        "total_steps": moves,
+        "max_lr": [group.get("initial_lr", group["lr"]) for group in optimizer.param_groups],
+    }
+    if derives_from(target_of("scheduler", node), ReduceLROnPlateau):
+        supplied["mode"] = trainer.monitor_mode
+
+    if "schedulers" in node:  # SequentialLR gives each of these a stretch of the run, and ChainedScheduler all of it
+        starts = [0, *node.get("milestones", [])]
+        stretches = [end - start for start, end in zip(starts, [*starts[1:], moves])]
+        if len(stretches) != len(node["schedulers"]):
+            stretches = [moves] * len(node["schedulers"])
+        supplied["schedulers"] = [
+            make_torch_scheduler(inner, optimizer, stretch, trainer)
+            for inner, stretch in zip(node["schedulers"], stretches)
+        ]
+        node = node | {"schedulers": None}
+
+    with refusing_bad_values("scheduler"):
+        scheduler = build("scheduler", node, **supplied)
+    if isinstance(scheduler, OneCycleLR) and scheduler.total_steps < moves:
+        raise UserError(
+            f"scheduler.total_steps={scheduler.total_steps} ends before the run does, which moves it {moves:,} times. "
+            "Leave it out to fit the cycle to the run, or change scheduler.interval."
+        )
+    return scheduler
+
+
+def make_loop_settings(node: Config, spec: Spec, fresh: bool) -> dict[str, Any]:
+    """The keys of the loop's YAML file, with each nested `_target_` built."""
+    settings = arguments("loop", target_of("loop", node), node, SUPPLIED["loop"])
+    for key, value in settings.items():
+        if is_node(value):
+            settings[key] = build(f"loop.{key}", value, **data_facts(spec, fresh))
+        elif any(targets_in(value)):
+            settings[key] = instantiate(value, _convert_="all")
+    return settings
+
+
+@contextmanager
+def refusing_bad_values(group: str) -> Iterator[None]:
+    """Optimizers and schedulers check their own settings, and raise ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise UserError(f"{group}: {str(error).rstrip('.')}. Change that setting.") from None

@@ -1,55 +1,68 @@
-"""The training loop. Every run goes through `fit`: read it, then change it."""
+"""The training loop and the evaluation loop. Read them, then change them: docs/change-the-loop.md shows how."""
 
-from torch import Tensor
+import torch
+from torch.nn import Module
+from torch.nn.utils import clip_grad_norm_
+from torch.optim import Optimizer
 
-from plainloop.base import ranks
 from plainloop.base.settings import Trainer
-from plainloop.data.pipeline.batches import Batch, Data
-from plainloop.optim import gradient_norm
-from plainloop.runs.compiled import compiled
-from plainloop.runs.evaluation import evaluate
-from plainloop.runs.recorder import Recorder
-from plainloop.runs.state import State
+from plainloop.data.pipeline.batches import Data, Split
+from plainloop.device import Device
+from plainloop.losses import ScalarLoss
+from plainloop.optim import WarmupScheduler, WeightAverage, parameters_of
+from plainloop.runs.run import Run
+from plainloop.runs.scores import Evaluation, Scorer, keeping_modes
 
 
-def fit(state: State, data: Data, trainer: Trainer, recorder: Recorder) -> None:
-    criterion, optimizer, device, scaler = state.criterion, state.optimizer, state.device, state.device.scaler
-    progress, schedule, average = state.progress, state.schedule, state.average
-    model = ranks.average_gradients(state.model, criterion)  # the model itself, unless under torchrun
+def fit(run: Run, data: Data, model: Module, criterion: ScalarLoss, optimizer: Optimizer,
+        scheduler: WarmupScheduler, device: Device, trainer: Trainer) -> None:  # fmt: skip
+    fp16 = device.precision == "fp16"
+    if trainer.ema_decay:
+        average = run.add("average", WeightAverage(model, trainer.ema_decay))
 
-    @compiled(state, data.train, recorder.say)  # only with device.compile=true
-    def backward(batch: Batch, share: float) -> dict[str, Tensor]:
-        inputs, targets = data.train.prepare(*batch)  # augment and normalise
-        with device.autocast():
-            losses = criterion(model(inputs), targets, inputs)
-        device.scaled(losses["loss"], share).backward()
-        return {name: loss.detach() for name, loss in losses.items()}
-
-    while not progress.stop_reason():
+    for epoch in run.epochs():  # from where a stopped run left off
         model.train()
-        criterion.train()
-        for minibatches in data.train.steps(progress.epoch, progress.batch, trainer.accumulate):
-            optimizer.zero_grad()
-            for batch, share, samples in minibatches:  # just one, with a share of 1, unless gradients accumulate
-                progress.add(backward(device.move(batch), share), samples)
+        for inputs, targets in run.batches(data.train):  # on the device, augmented; may save between two
+            with device.autocast():
+                output = model(inputs)
+                loss = criterion(output, targets)
+            run.log(loss=loss)
 
-            log_now = progress.step % trainer.log_every_steps == 0
-            scaler.unscale_(optimizer)
-            norm = gradient_norm(optimizer, trainer.clip_norm) if log_now or trainer.clip_norm else None
-            scaler.step(optimizer)  # optimizer.step()
-            scaler.update()
-            progress.step += 1
-            if log_now:
-                recorder.log_step(progress.batch_loss(), optimizer.param_groups[0]["lr"], norm)
-            schedule.step()
-            average.update(progress.step)
-            recorder.save_if_due()  # every few minutes, and on Ctrl-C
+            if run.starts_step:  # every batch does, unless gradients accumulate
+                optimizer.zero_grad()
+            if trainer.accumulate > 1:
+                loss = loss * run.batch_share
+            if fp16:
+                loss = device.scaler.scale(loss)  # keeps small gradients from rounding to 0
+            loss.backward()
+            if not run.ends_step:
+                continue
 
-        metrics = progress.training_losses()
-        if data.val:  # evaluate() calls model.eval() and runs under no_grad
-            metrics |= evaluate(average.model, criterion, data.val, device, data.metrics, "val/")
-        if trainer.full_train_loss:
-            metrics |= evaluate(average.model, criterion, data.train.unaugmented(), device, {}, "train/full_")
-        progress.end_epoch(metrics)
-        schedule.end_epoch(metrics.get(trainer.monitor))
-        recorder.end_epoch()  # log the metrics, save last.pt and best.pt
+            if fp16:
+                device.scaler.unscale_(optimizer)
+            if trainer.clip_norm:
+                norm = clip_grad_norm_(parameters_of(optimizer), trainer.clip_norm)
+                run.log(grad_norm=norm)
+            if fp16:
+                device.scaler.step(optimizer)  # skips the step if a gradient overflowed
+                device.scaler.update()
+            else:
+                optimizer.step()
+            scheduler.step()
+            if trainer.ema_decay:
+                average.update(run.step)
+
+        run.validate(average.model if trainer.ema_decay else model)  # calls evaluate(), and keeps the best weights
+
+
+def evaluate(model: Module, criterion: ScalarLoss, split: Split) -> Evaluation:
+    """Score a split in float32, with every sample weighted equally."""
+    scorer = Scorer(split.spec, split.metrics)
+    with keeping_modes(model, criterion), torch.no_grad():
+        model.eval()
+        criterion.eval()
+        for inputs, targets in split.for_this_rank():  # all of it, unless under torchrun
+            output = model(inputs)
+            losses = criterion.parts(output, targets, inputs)
+            scorer.add(losses, output, targets)
+    return scorer.result()

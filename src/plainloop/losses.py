@@ -1,6 +1,8 @@
 """The criterion that the loop calls, around any loss."""
 
+import copy
 import inspect
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -8,24 +10,94 @@ import torch
 from torch import Tensor, nn
 
 from plainloop.base.errors import UserError
+from plainloop.base.nested import map_tensors
 from plainloop.base.settings import Task
+from plainloop.data.spec import Spec, prediction_of
 
-TASKS: dict[Any, Task] = {
-    **dict.fromkeys([nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss], "regression"),
-    nn.BCEWithLogitsLoss: "multilabel",
-}
-
-
-def task_of(loss_class: Any) -> Task:
-    """A loss of your own states `task`, unless it classifies."""
-    return getattr(loss_class, "task", TASKS.get(loss_class, "classification"))
+REGRESSION_LOSSES = (nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss)
+CROSS_ENTROPY_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss)
 
 
-def prediction_of(output: Any) -> Tensor:
-    """The output itself, the first of a tuple such as (logits, log_probabilities), or a dict's logits."""
-    if isinstance(output, dict):
-        return output["logits"] if "logits" in output else next(iter(output.values()))
-    return output[0] if isinstance(output, tuple | list) else output
+class ScalarLoss(nn.Module):
+    """Makes any loss give one number for a batch: `criterion(output, targets)`.
+
+    It hands the loss what its `forward` asks for, applies class weights, and keeps the named parts for logging.
+    """
+
+    weights: Tensor | None
+
+    def __init__(self, loss: Callable[..., Any], spec: Spec, weights: Tensor | None = None) -> None:
+        super().__init__()
+        self.loss = loss
+        self.spec = spec
+        self.register_buffer("weights", weights)
+        arguments = list(inspect.signature(getattr(loss, "forward", loss)).parameters.values())
+        self.takes_prediction = arguments[0].annotation in (Tensor, "Tensor", "torch.Tensor")
+        self.takes_inputs = "inputs" in [argument.name for argument in arguments[2:]]
+        self.batch_inputs: Any = None  # `run` puts each batch's inputs here, for a loss that takes them
+        self.calls: list[dict[str, Tensor]] = []  # what each call on this batch gave; `run` empties it
+
+    def forward(self, output: Any, targets: Tensor, inputs: Any = None) -> Tensor:
+        parts = self.parts(output, targets, self.batch_inputs if inputs is None else inputs)
+        self.calls.append(parts)
+        return parts["loss"]
+
+    def parts(self, output: Any, targets: Tensor, inputs: Any) -> dict[str, Tensor]:
+        """The mean over the batch under "loss", and any other parts that the loss names."""
+        if self.takes_prediction:
+            output = self.spec.in_torch_layout(prediction_of(output), targets)
+        if isinstance(output, Tensor) and output.dtype in (torch.bfloat16, torch.float16):
+            output = output.float()
+        if self.weights is None or not self.training:  # evaluation weights every sample equally
+            return self._call_loss(output, targets, inputs)
+        return self._weighted_parts(output, targets, inputs, self.weights)
+
+    def _call_loss(self, output: Any, targets: Tensor, inputs: Any) -> dict[str, Tensor]:
+        if self.takes_inputs:
+            result = self.loss(output, targets, inputs=inputs)
+        else:
+            result = self.loss(output, targets)
+        return result if isinstance(result, dict) else {"loss": result}
+
+    def _weighted_parts(self, output: Any, targets: Tensor, inputs: Any, weights: Tensor) -> dict[str, Tensor]:
+        """The mean over samples of each one's loss times its class's weight.
+
+        torch's own `weight` divides by each batch's total weight, so accumulated batches would differ from one
+        large batch.
+        """
+        if targets.is_floating_point():  # mixup's probabilities: each class in the mix counts by its own weight
+            weighted_targets = targets * weights
+            sample_weights = weighted_targets.sum(dim=1)
+            targets = weighted_targets / sample_weights[:, None].clamp(min=1e-12)
+            count = torch.tensor(len(targets))
+        else:
+            counts = targets != self.spec.ignore_index
+            sample_weights = weights[targets * counts] * counts
+            count = counts.sum()
+
+        if is_plain_cross_entropy(self.loss):
+            unreduced: Any = copy.copy(self.loss)
+            unreduced.reduction = "none"
+            total = (unreduced(output, targets) * sample_weights).sum()
+            return {"loss": total if self.reduction == "sum" else total / count}
+
+        # Any other loss gives only a mean, so it is called once for each set of samples that share a weight.
+        parts: dict[str, Any] = defaultdict(float)
+        for weight in sample_weights.unique():
+            chosen = sample_weights == weight
+            share = chosen.sum() / count
+            for name, value in self._call_loss(*rows_of((output, targets, inputs), chosen)).items():
+                parts[name] += value * share * weight if name == "loss" else value * share
+        return parts
+
+    def __getattr__(self, name: str) -> Any:
+        """`criterion.teacher` is the loss's own `teacher`."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name == "loss" or name.startswith("_"):
+                raise
+            return getattr(self.loss, name)
 
 
 class LogSoftmaxNLL(nn.NLLLoss):
@@ -33,48 +105,52 @@ class LogSoftmaxNLL(nn.NLLLoss):
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
         log_probabilities = logits.log_softmax(dim=1)
-        if targets.is_floating_point():  # mixup's targets are probabilities, which NLLLoss does not take
-            return -(targets * log_probabilities).sum(dim=1).mean()
-        return super().forward(log_probabilities, targets)
+        if not targets.is_floating_point():
+            return super().forward(log_probabilities, targets)
+        losses = -(targets * log_probabilities).sum(dim=1)  # mixup's probabilities, which NLLLoss does not take
+        return losses if self.reduction == "none" else losses.mean()
 
 
-def class_weights(weight: Literal["balanced"] | list[float] | None, counts: Tensor | None) -> Tensor | None:
+class NoLoss(nn.Module):
+    """`loss=none`: for a loop that computes its own loss. The data then needs no labels."""
+
+    task = "other"
+
+    def forward(self, output: Any, targets: Tensor) -> Tensor:
+        raise UserError(
+            "With loss=none there is no criterion to train or validate with. Choose a loss, or use a loop that "
+            "computes its own and gives run.validate its own scores."
+        )
+
+
+def task_of(loss_class: Any) -> Task:
+    """A loss classifies, unless it states another `task` or derives from one of torch's that does not."""
+    if hasattr(loss_class, "task"):
+        return loss_class.task
+    if isinstance(loss_class, type) and issubclass(loss_class, REGRESSION_LOSSES):
+        return "regression"
+    if isinstance(loss_class, type) and issubclass(loss_class, nn.BCEWithLogitsLoss):
+        return "multilabel"
+    return "classification"
+
+
+def is_plain_cross_entropy(loss: Callable[..., Any]) -> bool:
+    """Whether it can give each sample's loss. A subclass with a `forward` of its own may ignore `reduction`."""
+    forward = getattr(type(loss), "forward", None)
+    return forward in (nn.CrossEntropyLoss.forward, nn.NLLLoss.forward, LogSoftmaxNLL.forward)
+
+
+def class_weights(weight: Literal["balanced"] | list[float], counts: Tensor | None) -> Tensor:
     """Weights that average 1 over the training samples, so that they leave the size of a step alone."""
-    if weight is None:
-        return None
     if counts is None or (weight != "balanced" and len(weight) != len(counts)):
         raise UserError(f"loss.weight={weight} needs a classification task, and `balanced` or one number per class.")
-    weights = 1 / counts.clamp(min=1) if weight == "balanced" else torch.tensor(weight, dtype=torch.float32)
+    if weight == "balanced":
+        weights = 1 / counts.clamp(min=1)
+    else:
+        weights = torch.tensor(weight, dtype=torch.float32)
     return weights * counts.sum() / (weights * counts).sum()
 
 
-class Criterion(nn.Module):
-    """Returns {"loss": the mean over the batch}, and any named parts that the loss reports.
-
-    torch's losses get the prediction in float32. Any other loss gets the model's whole output, and the
-    inputs too if it has a third argument of that name.
-    """
-
-    weights: Tensor | None
-
-    def __init__(self, loss: Callable[..., Any], task: Task, weights: Tensor | None = None) -> None:
-        super().__init__()
-        self.loss, self.regression = loss, task == "regression"
-        self.standard = type(loss).__module__.startswith(("torch.nn", __name__))
-        self.takes_inputs = "inputs" in list(inspect.signature(getattr(loss, "forward", loss)).parameters)[2:]
-        self.register_buffer("weights", weights)
-
-    def forward(self, output: Any, targets: Tensor, inputs: Any) -> dict[str, Tensor]:
-        if not self.standard:
-            result = self.loss(output, targets, inputs=inputs) if self.takes_inputs else self.loss(output, targets)
-            return result if isinstance(result, dict) else {"loss": result}
-        prediction = prediction_of(output).float()
-        if self.regression:
-            prediction = prediction.reshape(targets.shape)  # (N,) against (N, 1) would broadcast to (N, N)
-        if self.weights is None or not self.training:  # evaluation weights every sample equally
-            return {"loss": self.loss(prediction, targets)}
-        # Weighted one-hot targets give the plain mean of weighted losses. torch's own `weight` divides by each
-        # batch's total weight, which would make accumulated batches differ from one large batch.
-        if not targets.is_floating_point():
-            targets = nn.functional.one_hot(targets, len(self.weights))
-        return {"loss": self.loss(prediction, targets * self.weights)}
+def rows_of(batch: Any, chosen: Tensor) -> Any:
+    """The chosen rows of each tensor that has a row per sample."""
+    return map_tensors(lambda tensor: tensor[chosen] if tensor.shape[:1] == chosen.shape else tensor, batch)

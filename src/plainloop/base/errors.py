@@ -6,17 +6,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from types import ModuleType
 
 
 class UserError(Exception):
     """Bad input. The message names the cause and the mend, and is shown without a traceback."""
 
     exit_code = 2
+    run_status = "failed"
 
 
 class Diverged(UserError):
-    exit_code, run_status = 1, "diverged"
+    exit_code = 1
+    run_status = "diverged"
 
 
 class SweepFailed(UserError):
@@ -30,14 +32,17 @@ class Refused(UserError):
 
 
 class Interrupted(UserError):
-    exit_code, run_status = 130, "interrupted"
+    exit_code = 130
+    run_status = "interrupted"
 
 
 def suggest(typed: str, known: Iterable[str]) -> str:
     """The end of an error message about an unknown name."""
     names = list(known)
     close = difflib.get_close_matches(typed, names, n=1)
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names[:40])}."
+    if close:
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(names[:40])}."
 
 
 @contextmanager
@@ -55,7 +60,7 @@ def disk_errors() -> Iterator[None]:
         raise UserError(f"{error.filename or 'Cannot write'}: {error.strerror}. {mend}") from None
 
 
-def optional(module: str, extra: str) -> Any:
+def optional(module: str, extra: str) -> ModuleType:
     """Import a module of an optional extra."""
     if not find_spec(module):
         raise UserError(f'This needs {module}. In the project\'s folder, run: pip install -e ".[{extra}]"')

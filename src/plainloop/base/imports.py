@@ -1,9 +1,10 @@
-"""Start and exit sooner."""
+"""Import sooner, and import the user's modules."""
 
 import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 @contextmanager
@@ -20,3 +21,17 @@ def quick_imports() -> Iterator[None]:
         if len(sys.modules) > modules_before:
             gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def importable_beside(config_dir: str | None) -> Iterator[None]:
+    """Let a `_target_` name a module that lies beside the user's config folder, as gan.py lies beside conf/."""
+    folder = str(Path(config_dir or ".").absolute().parent)
+    if config_dir is None or folder in sys.path:
+        yield
+        return
+    sys.path.append(folder)
+    try:
+        yield
+    finally:
+        sys.path.remove(folder)

@@ -1,14 +1,15 @@
 """The processes of one run under torchrun. With a single process, each function here does next to nothing."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor
 
 T = TypeVar("T")
 COUNT = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
@@ -21,11 +22,14 @@ def joined() -> Iterator[None]:
     if COUNT == 1:
         yield
         return
+
+    backend = "gloo"
     if torch.cuda.is_available():
+        backend = "cpu:gloo,cuda:nccl"
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    shared_store, _, _ = next(dist.rendezvous("env://"))
     # A restart shares the store of the attempt before, whose keys point at dead processes.
-    store = dist.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], next(dist.rendezvous("env://"))[0])
-    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    store = dist.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], shared_store)
     dist.init_process_group(backend, store=store, rank=RANK, world_size=COUNT, timeout=timedelta(hours=2))
     yield
     dist.barrier()
@@ -57,16 +61,16 @@ def any_of(*flags: bool) -> list[bool]:
     return votes.bool().tolist()
 
 
-def average_gradients(model: nn.Module, criterion: nn.Module) -> nn.Module:
-    """`model`, wrapped so that backward leaves each rank with the mean gradient."""
+@torch.no_grad()
+def copy_from_first(tensors: Iterable[Tensor]) -> None:
+    """Overwrite each tensor with the first rank's, in one message for each dtype."""
     if COUNT == 1:
-        return model
-    for parameter in filter(lambda p: p.requires_grad, criterion.parameters()):
-        parameter.register_post_accumulate_grad_hook(lambda p: dist.all_reduce(p.grad.div_(COUNT)))
-    return nn.parallel.DistributedDataParallel(model)
-
-
-def share_buffers(model: nn.Module) -> None:
-    """Batch norm's statistics differ by rank. All must score with those of the first, which are the ones saved."""
-    for buffer in model.buffers() if COUNT > 1 else ():
-        dist.broadcast(buffer, 0)
+        return
+    by_dtype = defaultdict(list)
+    for tensor in tensors:
+        by_dtype[tensor.dtype].append(tensor)
+    for group in by_dtype.values():
+        message = torch.cat([tensor.flatten() for tensor in group])
+        dist.broadcast(message, src=0)
+        for tensor, values in zip(group, message.split([tensor.numel() for tensor in group])):
+            tensor.copy_(values.view(tensor.shape))

@@ -1,6 +1,6 @@
 """The keys of conf/config.yaml with their allowed values. That file says what each one does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -11,19 +11,21 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Task = Literal["classification", "regression", "multilabel", "other"]
+IGNORE_INDEX = -100  # torch's default for a target that does not count
 
 
 @dataclass
-class Trainer:
+class RunSettings:
+    """The keys under `trainer` that work with any loop, because `run` applies them."""
+
     epochs: PositiveInt
-    monitor: str
+    max_steps: PositiveInt | None
+    val_every_steps: PositiveInt | None
+    monitor: str | None
     monitor_mode: Literal["auto", "min", "max"]
     patience: PositiveInt | None
     stop_at_loss: float | None
     warmup_epochs: NonNegative
-    clip_norm: Positive | None
-    accumulate: PositiveInt
-    ema_decay: BelowOne | None
     param_groups: list[dict[str, Any]]
     log_every_steps: PositiveInt
     full_train_loss: bool
@@ -33,6 +35,22 @@ class Trainer:
     overfit: bool
     detect_anomaly: bool
     profile: bool
+
+
+@dataclass
+class Trainer(RunSettings):
+    """The `trainer` that a loop is handed. These keys, and any that you add, work only if your code reads them."""
+
+    clip_norm: Positive | None
+    accumulate: PositiveInt
+    ema_decay: BelowOne | None
+    keys_read: set[str] = field(default_factory=set, init=False)
+
+    def __getattribute__(self, name: str) -> Any:
+        """Notes each key that is read, so that a setting which nothing reads can stop the run."""
+        if not name.startswith("__"):
+            super().__getattribute__("keys_read").add(name)
+        return super().__getattribute__(name)
 
 
 @dataclass(frozen=True)

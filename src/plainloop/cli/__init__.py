@@ -8,7 +8,8 @@ from typing import NoReturn
 from hydra.errors import OverrideParseException
 
 from plainloop.base.errors import Diverged, Interrupted, UserError, disk_errors, suggest
-from plainloop.base.imports import quick_imports
+from plainloop.base.imports import importable_beside, quick_imports
+from plainloop.cli.arguments import take_config_dir
 
 USAGE = """\
 plainloop train [-m] OVERRIDES                        train, or sweep with -m; see plainloop train --help
@@ -50,7 +51,7 @@ def run_command(name: str, arguments: list[str]) -> None:
         raise UserError(f"There is no command {name}. {suggest(name, COMMANDS)}")
     with quick_imports():
         command = import_module(f"plainloop.cli.{name}")
-    with disk_errors():
+    with disk_errors(), importable_beside(take_config_dir(arguments.copy())):
         command.main(arguments)
 
 

@@ -1,6 +1,7 @@
 """What evaluate, predict and export share: open the run that the command line names."""
 
 from plainloop.cli.arguments import quoted, require, take, take_config_dir
+from plainloop.runs.folder import listed
 from plainloop.runs.identity import edited_files
 from plainloop.use.trained import Trained
 
@@ -12,10 +13,11 @@ def open_run(arguments: list[str]) -> Trained:
     device = take(arguments, "device") or "auto"
     overrides = [quoted(argument) for argument in arguments]
     trained = Trained(folder, overrides, config_dir, device)
+    trained.device.configure_process()
 
     if trained.result["status"] != "finished":
         print(f"Note: this run is {trained.result['status']}. These are its best weights so far.")
     edited = edited_files(trained.result, trained.config)
     if edited:
-        print(f"Note: edited since this run was trained: {', '.join(edited[:6])}")
+        print(f"Note: edited since this run was trained: {listed(edited)}")
     return trained

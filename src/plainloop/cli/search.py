@@ -2,7 +2,7 @@
 
 from plainloop.base.errors import UserError
 from plainloop.cli import train
-from plainloop.config.job import CONF
+from plainloop.config.defaults import CONF
 
 
 def main(arguments: list[str]) -> None:

@@ -20,7 +20,8 @@ from plainloop.base.imports import quick_imports
 from plainloop.cli.arguments import quoted, take, take_config_dir
 from plainloop.cli.flags import hydra_parser
 from plainloop.cli.usage import explained, help_text
-from plainloop.config.job import CONF, Job
+from plainloop.config.defaults import CONF
+from plainloop.config.job import Job, register_resolvers
 
 
 def main(arguments: list[str]) -> None:
@@ -49,6 +50,7 @@ def compose_and_train(arguments: list[str]) -> None:
             with suppress(OSError):
                 folder.rmdir()  # if it is still as empty as Hydra made it
 
+    register_resolvers()
     hydra.version.setbase("1.3")
     try:
         with environment(HYDRA_FULL_ERROR="1"):  # Hydra then raises its errors, and they are shortened here

@@ -7,8 +7,7 @@ from hydra.errors import MissingConfigException
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError
 
 from plainloop.base.errors import suggest
-from plainloop.config.job import CONF, base_config
-from plainloop.runs.identity import flatten
+from plainloop.config.defaults import CONF, base_config, flatten
 
 HELP = """\
 Train a model: python -m src.train [-m] OVERRIDES, or plainloop train [-m] OVERRIDES

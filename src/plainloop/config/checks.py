@@ -1,48 +1,43 @@
-"""Refuse a bad config before any data is read."""
+"""Refuse a bad config before any data is read, and read the keys that are plainloop's rather than a `_target_`'s."""
 
-import inspect
 from dataclasses import fields
 from typing import Any, Literal
 
 from pydantic import PositiveInt
+from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
 from plainloop import metrics
-from plainloop.base.errors import UserError
-from plainloop.base.settings import NonNegative, Seed, Splitting, Trainer
-from plainloop.config.instantiate import UNSET, Config, arguments, checked, target_of
-from plainloop.losses import task_of
+from plainloop.base.errors import UserError, suggest
+from plainloop.base.settings import IGNORE_INDEX, NonNegative, Seed, Splitting, Task, Trainer
+from plainloop.config.defaults import base_config
+from plainloop.config.instantiate import (
+    UNSET,
+    Config,
+    arguments,
+    checked,
+    derives_from,
+    is_node,
+    named_parameters,
+    target_of,
+)
+from plainloop.losses import CROSS_ENTROPY_LOSSES, task_of
+from plainloop.optim import Interval
 
-SUPPLIED = {  # what a group's target can ask for by name; assemble.py supplies it
-    "model": ("input_shape", "num_features", "num_classes", "num_outputs", "spec", "fresh"),
+DATA_FACTS = ("input_shape", "num_features", "num_classes", "num_outputs", "spec", "fresh")
+SUPPLIED = {  # what a group's target can ask for by name
+    "loop": ("run", "data", "model", "criterion", "optimizer", "scheduler", "device", "trainer"),
+    "model": DATA_FACTS,
     "optimizer": ("params", "fused"),
-    "loss": ("num_classes", "num_outputs"),
-    "device": ("classifies_images",),
-    "data": ("task",),
+    "loss": (*DATA_FACTS, "weight"),
+    "device": ("suits_bf16",),
+    "data": ("task", "ignore_index"),
     "scheduler": ("optimizer", "T_max", "total_steps", "max_lr", "mode"),
     "augment": ("spec",),
     "logger": ("folder", "run_id", "name", "config", "sweep"),
 }
-SPLITTING = [field.name for field in fields(Splitting)]
-OURS = {"data": ["batch_size", *SPLITTING], "loss": ["weight"]}  # keys that plainloop reads, not the target
-
-
-def node_of(config: Config, group: str) -> Config:
-    """The part of a group's config that is meant for its `_target_`."""
-    return {key: value for key, value in config[group].items() if key not in OURS.get(group, ())}
-
-
-def splitting_of(config: Config) -> Splitting:
-    return Splitting(**arguments("data", Splitting, {key: config["data"][key] for key in SPLITTING}))
-
-
-def trainer_of(config: Config) -> Trainer:
-    return Trainer(**arguments("trainer", Trainer, config["trainer"]))
-
-
-def schedule_spans_run(config: Config) -> bool:
-    """Whether the scheduler is given the run's length. It then steps each optimizer step, not each epoch."""
-    parameters = inspect.signature(target_of("scheduler", config["scheduler"])).parameters
-    return any(key in parameters and config["scheduler"].get(key) in UNSET for key in ("T_max", "total_steps"))
+SPLITTING_KEYS = [field.name for field in fields(Splitting)]
+LENGTH_ARGUMENTS = ("T_max", "total_steps")  # what torch's schedulers call the length of the run
+WEIGHTS = Literal["balanced"] | list[NonNegative]
 
 
 def check(config: Config) -> None:
@@ -51,28 +46,137 @@ def check(config: Config) -> None:
         raise UserError("resume is read only from the command line. Type: plainloop train resume=RUN")
     for group, supplied in SUPPLIED.items():
         target = target_of(group, config.get(group))
-        arguments(group, target, node_of(config, group), supplied, also_known=OURS.get(group, ()))
+        arguments(group, target, node_of(config, group), supplied, also_known=own_keys(config, group))
+    for name, node in config["loop"].items():
+        if is_node(node):
+            arguments(f"loop.{name}", target_of(f"loop.{name}", node), node, DATA_FACTS)
     for name, node in config["metrics"].items():
         arguments(f"metrics.{name}", target_of(f"metrics.{name}", node), node | {"_partial_": True})
-    kinds: dict[str, Any] = {"seed": Seed, "accept_code_change": bool, "init_from": str | None}
-    for key, kind in kinds.items():
-        config[key] = checked(key, config[key], kind)
+
+    config["seed"] = checked("seed", config["seed"], Seed)
+    config["accept_code_change"] = checked("accept_code_change", config["accept_code_change"], bool)
+    checked("init_from", config["init_from"], str | None)
+    checked("init_layers", config["init_layers"], list[str] | dict[str, str] | None)
+    if config["init_layers"] and not config["init_from"]:
+        raise UserError("init_layers does nothing alone. Add init_from=RUN, the run to take those layers from.")
     checked("data.batch_size", config["data"]["batch_size"], PositiveInt)
-    checked("loss.weight", config["loss"].get("weight"), Literal["balanced"] | list[NonNegative] | None)
-    splitting, trainer = splitting_of(config), trainer_of(config)
-    if splitting.fold is not None and splitting.fold >= splitting.folds:
+    _check_loss(config)
+    _check_scheduler(config)
+    _check_folds(splitting_of(config))
+    _choose_monitor(config)
+
+
+def own_keys(config: Config, group: str) -> list[str]:
+    """The keys of a group that plainloop reads, and does not pass to the `_target_`."""
+    if group == "data":
+        return ["batch_size", *SPLITTING_KEYS]
+    if group == "scheduler":
+        return ["interval"]
+    if group == "loss":  # a loss with an argument of one of these names gets the key instead
+        taken = named_parameters(target_of("loss", config["loss"]))
+        return ["weight", *(key for key in ("task", "class_dim", "ignore_index") if key not in taken)]
+    return []
+
+
+def node_of(config: Config, group: str) -> Config:
+    """The part of a group's config that is meant for its `_target_`."""
+    own = own_keys(config, group)
+    if group == "loss" and "ignore_index" in config["loss"]:
+        own = [key for key in own if key != "ignore_index"]  # the loss itself must skip those elements
+    return {key: value for key, value in config[group].items() if key not in own}
+
+
+def splitting_of(config: Config) -> Splitting:
+    return Splitting(**arguments("data", Splitting, {key: config["data"][key] for key in SPLITTING_KEYS}))
+
+
+def trainer_of(config: Config) -> Trainer:
+    """A key that you add under `trainer` in conf/config.yaml arrives as it is, unless Trainer gives it a type."""
+    untyped = base_config()["trainer"].keys() - named_parameters(Trainer).keys()
+    typed = {key: value for key, value in config["trainer"].items() if key not in untyped}
+    trainer = Trainer(**arguments("trainer", Trainer, typed, also_known=untyped))
+    for key in untyped & config["trainer"].keys():
+        setattr(trainer, key, config["trainer"][key])
+    return trainer
+
+
+def loss_key(config: Config, key: str) -> Any:
+    """The value of `task` or `class_dim`, if it is meant for plainloop."""
+    return config["loss"].get(key) if key in own_keys(config, "loss") else None
+
+
+def task_in(config: Config) -> Task:
+    return loss_key(config, "task") or task_of(target_of("loss", config["loss"]))
+
+
+def ignore_index_in(config: Config) -> int:
+    given = config["loss"].get("ignore_index")
+    return IGNORE_INDEX if given is None else given
+
+
+def loss_takes_weight(config: Config) -> bool:
+    """Whether loss.weight is the loss's own argument. Otherwise plainloop applies it, as class weights."""
+    target = target_of("loss", config["loss"])
+    return "weight" in named_parameters(target) and not derives_from(target, CROSS_ENTROPY_LOSSES)
+
+
+def scheduler_interval(config: Config) -> Interval:
+    node = config["scheduler"]
+    if node["interval"] != "auto":
+        return node["interval"]
+    if schedule_spans_run(node) or derives_from(target_of("scheduler", node), (OneCycleLR, CyclicLR)):
+        return "step"
+    return "epoch"
+
+
+def schedule_spans_run(node: Config) -> bool:
+    """Whether the scheduler, or the last of a sequence, is given the length of the run."""
+    parameters = named_parameters(target_of("scheduler", node))
+    if any(name in parameters and node.get(name) in UNSET for name in LENGTH_ARGUMENTS):
+        return True
+    return any(schedule_spans_run(inner) for inner in node.get("schedulers", []))
+
+
+def _check_loss(config: Config) -> None:
+    checked("loss.task", task_in(config), Task)
+    checked("loss.class_dim", loss_key(config, "class_dim"), Literal[1, -1] | None)
+    checked("loss.ignore_index", ignore_index_in(config), int)
+    if not loss_takes_weight(config):
+        checked("loss.weight", config["loss"].get("weight"), WEIGHTS | None)
+
+
+def _check_scheduler(config: Config) -> None:
+    checked("scheduler.interval", config["scheduler"]["interval"], Literal["auto", "step", "epoch"])
+    is_plateau = derives_from(target_of("scheduler", config["scheduler"]), ReduceLROnPlateau)
+    if is_plateau and scheduler_interval(config) == "step":
+        raise UserError("This scheduler watches trainer.monitor, so it cannot move each step. Drop scheduler.interval.")
+
+
+def _check_folds(splitting: Splitting) -> None:
+    if splitting.fold is None:
+        return
+    if splitting.fold >= splitting.folds:
         raise UserError(f"data.fold={splitting.fold} does not exist: data.folds={splitting.folds}, counted from 0.")
-    if splitting.fold is not None and splitting.test_size is not None:
+    if splitting.test_size is not None:
         raise UserError("With data.fold, the held-out fold is the test split. Set data.test_size=null.")
 
-    names = [*metrics.BY_TASK[task_of(target_of("loss", config["loss"]))], "loss"]
-    monitor = f"val/{names[0]}" if trainer.monitor == "auto" else trainer.monitor
+
+def _choose_monitor(config: Config) -> None:
+    """A loss or a loop may log names of its own, so an unknown name is refused only once the first epoch lacks it."""
+    trainer = trainer_of(config)
+    if trainer.monitor is None:
+        return
+    names = [*metrics.BY_TASK[task_in(config)], "loss", *config["metrics"]]
+    known = [f"val/{name}" for name in names] + ["train/loss"]
+    monitor = known[0] if trainer.monitor == "auto" else trainer.monitor
     split, _, name = monitor.partition("/")
-    own_parts = not config["loss"]["_target_"].startswith(("torch.", "plainloop."))
-    known = [f"val/{name}" for name in [*names, *config["metrics"]]] + ["train/loss"]
-    if monitor not in known + ["train/full_loss"] * trainer.full_train_loss and not (own_parts and split == "val"):
+    if split not in ("val", "train"):
         raise UserError(f"trainer.monitor={monitor} cannot pick the best epoch. Choose from: {', '.join(known)}.")
+
     mode = metrics.MODES.get(name) if trainer.monitor_mode == "auto" else trainer.monitor_mode
-    if not mode:
-        raise UserError(f"Is a higher or a lower {monitor} better? Add trainer.monitor_mode=max or min.")
+    if mode is None:
+        question = f"Is a higher or a lower {monitor} better? Add trainer.monitor_mode=max or min."
+        if monitor not in known:
+            question += f" Or is it not a name of your own? {suggest(monitor, known)}"
+        raise UserError(question)
     config["trainer"] |= {"monitor": monitor, "monitor_mode": mode}

@@ -1,12 +1,11 @@
 """Check a config node against the signature of its `_target_`, and build the object."""
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
-from functools import cache, partial
-from typing import Annotated, Any, get_origin
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from hydra.utils import get_object, instantiate
-from pydantic import ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, PositiveInt, PydanticUserError, TypeAdapter, ValidationError
 
 from plainloop.base.errors import UserError, suggest
 from plainloop.base.settings import NonNegative, Positive, Probability
@@ -15,17 +14,48 @@ Config = dict[str, Any]
 UNSET = (None, "???")
 TORCH_RANGES = {  # torch checks these late or not at all
     "optimizer.lr": NonNegative,
+    "optimizer.momentum": NonNegative,
+    "optimizer.weight_decay": NonNegative,
     "loss.label_smoothing": Probability,
     "scheduler.step_size": PositiveInt,
     "scheduler.gamma": Positive,
-    "scheduler.factor": Annotated[float, Field(gt=0, le=1)],
+    "scheduler.factor": Positive,
     "scheduler.eta_min": NonNegative,
     "scheduler.pct_start": Annotated[float, Field(gt=0, lt=1)],
 }
+ADAPTERS: dict[str, TypeAdapter[Any]] = {}  # making one takes a millisecond
+
+
+def build(key: str, node: Config, /, **supplied: Any) -> Any:
+    """Instantiate `node`, adding each supplied value that its target asks for by name and its keys leave unset."""
+    target = target_of(key, node)
+    given = arguments(key, target, node, supplied)
+    hydra_keys = {name: value for name, value in node.items() if name.startswith("_")}
+    make = instantiate(hydra_keys | given, _partial_=True, _convert_="all")  # this builds the nested nodes
+    if node.get("_partial_"):
+        return make
+    asked_for = {*inspect.signature(target).parameters, *node} - given.keys()
+    return make(**{name: value for name, value in supplied.items() if name in asked_for})
+
+
+def is_node(value: object) -> bool:
+    return isinstance(value, dict) and "_target_" in value
+
+
+def targets_in(value: Any) -> Iterator[Any]:
+    """Every `_target_` in a config, at any depth."""
+    if isinstance(value, dict):
+        if "_target_" in value:
+            yield value["_target_"]
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from targets_in(item)
 
 
 def target_of(key: str, node: Any) -> Any:
-    if not isinstance(node, dict) or "_target_" not in node:
+    """The class or function that the node names."""
+    if not is_node(node):
         raise UserError(f"{key} has no _target_. Name the class or function that builds it.")
     try:
         return get_object(node["_target_"])
@@ -33,66 +63,101 @@ def target_of(key: str, node: Any) -> Any:
         if not isinstance(error.__cause__, ModuleNotFoundError | AttributeError | None):
             raise  # the module was found, and has a bug
         raise UserError(
-            f"{key}._target_={node['_target_']} cannot be imported: {error.__cause__ or error}. "
-            "Check its spelling, and that its module is installed or in the current folder."
+            f"{key}._target_={node['_target_']} cannot be imported: {error.__cause__ or error}. Check its spelling, "
+            "and that its module is installed, in the current folder or beside the --config-dir."
         ) from None
 
 
-@cache
-def _adapter(kind: Any) -> TypeAdapter:
-    return TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
+def derives_from(target: object, classes: type | tuple[type, ...]) -> bool:
+    return isinstance(target, type) and issubclass(target, classes)
 
 
-def checked(key: str, value: Any, kind: Any) -> Any:
-    """`value` as the type `kind`, or an error that names `key`."""
-    try:
-        return _adapter(kind).validate_python(value)
-    except ValidationError as error:
-        reasons = dict.fromkeys(
-            e["msg"].removeprefix("Input ") for e in error.errors() if e["type"] != "is_instance_of"
-        )
-        wrong = f"should be a list, such as [{value}]" if get_origin(kind) is Sequence else "has the wrong type"
-        raise UserError(f"{key}={value} is not allowed: it {', or '.join(reasons) or wrong}.") from None
+def named_parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Its parameters, without *args and **kwargs."""
+    parameters = inspect.signature(target).parameters.values()
+    return {each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+
+
+def takes_any_keyword(target: Callable[..., Any]) -> bool:
+    return any(each.kind == each.VAR_KEYWORD for each in inspect.signature(target).parameters.values())
 
 
 def arguments(
     key: str, target: Callable[..., Any], node: Config, supplied: Collection[str] = (), also_known: Collection[str] = ()
 ) -> Config:
-    """The node's keys as arguments for `target`. `supplied` names those that arrive at run time."""
-    parameters = inspect.signature(target).parameters
-    named = {name: p for name, p in parameters.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-    open_ended = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
-    typed = target.__module__.startswith(("plainloop.", "torch."))  # other people's annotations may be loose
+    """The node's keys as checked arguments for `target`. `supplied` names those that arrive at run time."""
+    parameters = named_parameters(target)
     found = {}
     for name, value in node.items():
-        path = f"{key}.{name}"
         if name.startswith("_") or (name in supplied and value in UNSET):
             continue
-        if name not in named and not open_ended:
-            raise UserError(f"{path} is not a setting of {target.__name__}. {suggest(name, [*named, *also_known])}")
-        kind = TORCH_RANGES.get(path, named[name].annotation if typed and name in named else Any)
-        if kind is inspect.Parameter.empty or isinstance(kind, str) or "_target_" in str(value) or value == "???":
-            kind = Any
-        found[name] = checked(path, value, kind)
-    required = [name for name, p in named.items() if p.default is p.empty and name not in {*found, *supplied}]
-    for name in required * (not node.get("_partial_")) + [name for name, value in found.items() if value == "???"]:
-        raise UserError(f"{key}.{name} needs a value. Add {key}.{name}=...")
+        if name not in parameters and not takes_any_keyword(target):
+            hint = suggest(name, [*parameters, *also_known])
+            raise UserError(f"{key}.{name} is not a setting of {target.__name__}. {hint}")
+        if value == "???":
+            raise UserError(f"{key}.{name} needs a value. Add {key}.{name}=...")
+        found[name] = _checked_argument(f"{key}.{name}", value, parameters.get(name))
+
+    for name, parameter in parameters.items():
+        is_missing = parameter.default is parameter.empty and name not in found and name not in supplied
+        if is_missing and not node.get("_partial_"):
+            raise UserError(f"{key}.{name} needs a value. Add {key}.{name}=...")
     return found
 
 
-def build(key: str, node: Config, subclass: type | None = None, /, **runtime: Any) -> Any:
-    """Instantiate `node`, adding each run-time value that its target asks for by name and its keys leave unset."""
-    target = target_of(key, node)
-    given = arguments(key, target, node, runtime)
-    asked = {*inspect.signature(target).parameters, *node} - given.keys()
-    special = {name: value for name, value in node.items() if name.startswith("_")}
-    make = instantiate(special | given | {"_partial_": True, "_convert_": "all"})
-    make = partial(subclass, **make.keywords) if subclass else make
-    if node.get("_partial_"):
-        return make
+def _checked_argument(key: str, value: Any, parameter: inspect.Parameter | None) -> Any:
+    if any(targets_in(value)):
+        return value  # it is not built yet
+    if key in TORCH_RANGES:
+        return checked(key, value, TORCH_RANGES[key])
+    if parameter is None or parameter.annotation is parameter.empty or isinstance(parameter.annotation, str):
+        return value
     try:
-        return make(**{name: value for name, value in runtime.items() if name in asked})
-    except ValueError as error:
-        if not target.__module__.startswith("torch."):
+        return checked(key, value, parameter.annotation)
+    except PydanticUserError:  # a type that pydantic cannot check
+        return value
+    except UserError:
+        if _is_binding(parameter.annotation, value):
             raise
-        raise UserError(f"{key}: {str(error).rstrip('.')}. Change that setting.") from None
+        return value
+
+
+def _is_binding(annotation: Any, value: Any) -> bool:
+    """Annotations are often loose, as in `padding: int` for "same". So a value that does not fit is refused only if
+    the annotation spells out a range or choices, or if it is text in place of a bool, a float or a list."""
+    parts = list(_parts_of(annotation))
+    if Annotated in parts or Literal in parts:
+        return True
+    return isinstance(value, str) and any(kind in parts for kind in (bool, float, list))
+
+
+def _parts_of(annotation: Any) -> Iterator[Any]:
+    yield get_origin(annotation) or annotation
+    for argument in get_args(annotation):
+        yield from _parts_of(argument)
+
+
+def checked(key: str, value: Any, kind: Any) -> Any:
+    """`value`, with its numbers and bools as the type `kind` has them, or an error that names `key`."""
+    if repr(kind) not in ADAPTERS:
+        ADAPTERS[repr(kind)] = TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
+    try:
+        converted = ADAPTERS[repr(kind)].validate_python(value)
+    except ValidationError as error:
+        raise UserError(f"{key}={value} is not allowed: it {_reason(error, value, kind)}.") from None
+    if isinstance(converted, list | tuple):
+        return list(converted)
+    return converted if isinstance(converted, bool | int | float | str) else value
+
+
+def _reason(error: ValidationError, value: Any, kind: Any) -> str:
+    reasons = []
+    for problem in error.errors():
+        reason = problem["msg"].removeprefix("Input ")
+        if problem["type"] != "is_instance_of" and reason not in reasons:
+            reasons.append(reason)
+    if reasons:
+        return ", or ".join(reasons)
+    if get_origin(kind) is Sequence:
+        return f"should be a list, such as [{value}]"
+    return "has the wrong type"

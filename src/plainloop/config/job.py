@@ -9,11 +9,9 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -21,20 +19,20 @@ from omegaconf.errors import OmegaConfBaseException
 
 from plainloop.base.errors import UserError, suggest
 from plainloop.base.redact import redact_override
+from plainloop.config.defaults import base_config, flatten
+from plainloop.config.instantiate import UNSET, Config
 
-PACKAGE = Path(__file__).resolve().parents[1]
-CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
 TIME = "%Y-%m-%d_%H-%M-%S"
-PATH_KEYS = ("root", "path")
+NOT_IN_JOB_NAMES = re.compile(r"(name|logger|search|accept_code_change|trust)\b")
 
 
 @dataclass
 class Job:
-    config: dict[str, Any]
+    config: Config
     folder: Path
     choices: dict[str, str] = field(default_factory=dict)  # the option chosen in each group
     overrides: list[str] = field(default_factory=list)
-    hydra: dict[str, Any] = field(default_factory=dict)
+    hydra: Config = field(default_factory=dict)
     config_dirs: list[Path] = field(default_factory=list)  # from --config-dir
     command: tuple[str, ...] = tuple(sys.argv)
     sweep: Path | None = None
@@ -42,42 +40,52 @@ class Job:
 
     @classmethod
     def from_hydra(cls, cfg: DictConfig, folder: Path, sweep: Path | None = None) -> "Job":
-        node: Any = HydraConfig.get()
-        hydra: Any = OmegaConf.to_container(node, enum_to_str=True)
-        choices = {k: v for k, v in hydra["runtime"]["choices"].items() if v and not k.startswith("hydra/")}
+        hydra = cast(Config, OmegaConf.to_container(HydraConfig.get(), enum_to_str=True))
+        runtime = hydra["runtime"]
+        choices = {
+            group: option for group, option in runtime["choices"].items() if option and not group.startswith("hydra/")
+        }
         if "search" in choices and hydra["sweeper"].get("kind") != "search":
             raise UserError(f"search={choices['search']} belongs to another command: plainloop search")
+
         task = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key not in ("hydra", "search")])
-        _refuse_unused_keys(OmegaConf.to_container(task), choices)
+        _refuse_unused_keys(cast(Config, OmegaConf.to_container(task)), choices)
         try:
-            config: Any = OmegaConf.to_container(task, resolve=True)
+            config = cast(Config, OmegaConf.to_container(task, resolve=True))
         except (OmegaConfBaseException, HydraException) as error:
-            raise UserError(str(error).rpartition("while resolving interpolation: ")[2].splitlines()[0]) from None
-        absolute_paths(config, Path(hydra["runtime"]["cwd"]))
-        own = [Path(s["path"]) for s in hydra["runtime"]["config_sources"] if s["provider"] == "command-line"]
-        return cls(config, folder.absolute(), choices, hydra["overrides"]["task"], hydra, own, sweep=sweep)
+            cause = str(error).rpartition("while resolving interpolation: ")[2]
+            raise UserError(cause.splitlines()[0]) from None
+        absolute_paths(config, Path(runtime["cwd"]))
+
+        sources = [source for source in runtime["config_sources"] if source["provider"] == "command-line"]
+        return cls(
+            config=config,
+            folder=folder.absolute(),
+            choices=choices,
+            overrides=hydra["overrides"]["task"],
+            hydra=hydra,
+            config_dirs=[Path(source["path"]) for source in sources],
+            sweep=sweep,
+        )
 
 
-def absolute_paths(config: dict[str, Any], cwd: Path) -> None:
+def absolute_paths(config: Config, cwd: Path) -> None:
     """So that the stored config works from any folder."""
-    for node, key in [*((config["data"], key) for key in PATH_KEYS), (config, "init_from")]:
-        if node.get(key) not in (None, "???"):
+    for node, key in [(config["data"], "root"), (config["data"], "path"), (config, "init_from")]:
+        if node.get(key) not in UNSET:
             node[key] = str(cwd / Path(str(node[key])).expanduser())
 
 
-@cache
-def base_config() -> dict[str, Any]:
-    return yaml.safe_load((CONF / "config.yaml").read_text(encoding="utf-8"))
+def _refuse_unused_keys(unresolved: Config, choices: dict[str, str]) -> None:
+    """A new top-level key has a use only if another key refers to it."""
+    known = [*base_config(), *choices]
+    for key in unresolved:
+        if key not in known and "${" + key not in str(unresolved):
+            inner_keys = [name for name in flatten(unresolved) if "." in name]
+            raise UserError(f"Nothing reads the key {key}. {suggest(key, known + inner_keys)}")
 
 
-def _refuse_unused_keys(raw: Any, choices: dict[str, str]) -> None:
-    for key in raw.keys() - {*base_config(), *choices}:
-        if f"${{{key}" not in str(raw):
-            known = [*base_config(), *choices, *(f"{g}.{k}" for g in raw if isinstance(raw[g], dict) for k in raw[g])]
-            raise UserError(f"Nothing reads the key {key}. {suggest(key, known)}")
-
-
-def folder_name(name: Any) -> str:
+def folder_name(name: object) -> str:
     """The given name, or one that no other run can get."""
     if name is not None:
         return str(name)
@@ -86,25 +94,32 @@ def folder_name(name: Any) -> str:
     import psutil
 
     torchrun = psutil.Process().parent() or psutil.Process()  # it outlives its ranks, so a restart finds the folder
-    return f"{time.strftime(TIME, time.localtime(torchrun.create_time()))}_{socket.gethostname()}_{torchrun.pid}"
+    started = time.strftime(TIME, time.localtime(torchrun.create_time()))
+    return f"{started}_{socket.gethostname()}_{torchrun.pid}"
 
 
 def job_name(overrides: Iterable[str]) -> str:
     """A job's folder in a sweep. It depends on the settings, not on their order or on the rest of the grid."""
-    ignored = re.compile(r"(name|logger|search|accept_code_change|trust)\b")
-    kept = [redact_override(o).lstrip("+") for o in overrides if not ignored.match(o.lstrip("+"))]
-    name = ",".join(sorted(kept, key=lambda override: override.split("=")))
+    settings = [redact_override(override).lstrip("+") for override in overrides]
+    settings = [setting for setting in settings if not NOT_IN_JOB_NAMES.match(setting)]
+    if not settings:
+        return "defaults"
+    name = ",".join(sorted(settings, key=lambda setting: setting.split("=")))
     name = re.sub(r"\[([\d,]+)\]", lambda numbers: numbers[1].replace(",", "x"), name)  # [8,4] is 8x4
-    safe = re.sub(r"[^\w.,=+-]+", "_", name, flags=re.ASCII)[:160]
-    return (name or "defaults") if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    safe_name = re.sub(r"[^\w.,=+-]+", "_", name, flags=re.ASCII)[:160]
+    if safe_name == name:
+        return name
+    return f"{safe_name}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
 def backbone_size(name: str) -> int:
     from plainloop.models.pretrained import training_inputs
 
-    return training_inputs(name)[0]
+    return training_inputs(name).size
 
 
-OmegaConf.register_new_resolver("backbone_size", backbone_size, replace=True)
-OmegaConf.register_new_resolver("folder_name", folder_name, use_cache=True, replace=True)
-OmegaConf.register_new_resolver("job_name", job_name, replace=True)
+def register_resolvers() -> None:
+    """The functions that conf/ calls as ${name:argument}."""
+    OmegaConf.register_new_resolver("backbone_size", backbone_size, replace=True)
+    OmegaConf.register_new_resolver("folder_name", folder_name, use_cache=True, replace=True)
+    OmegaConf.register_new_resolver("job_name", job_name, replace=True)

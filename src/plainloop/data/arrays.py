@@ -12,6 +12,7 @@ from numpy.lib import format as npy_format
 from numpy.lib.npyio import NpzFile
 
 from plainloop.base.errors import UserError
+from plainloop.base.settings import Task
 from plainloop.data.pipeline.stores import open_array
 from plainloop.data.source import Source, hash_rows
 
@@ -23,40 +24,52 @@ NOT_PLAIN_ARRAYS = "it is not a file of plain arrays"
 
 
 def arrays(
-    path: str, inputs: str | None = None, target: str | None = None, group: str | None = None, tokens: bool = False
+    path: str,
+    inputs: str | None = None,
+    target: str | None = None,
+    group: str | None = None,
+    tokens: bool = False,
+    task: Task = "classification",
 ) -> Source:
+    needs_targets = task != "other"
     file = Path(path)
     with reading(file):
         if file.suffix.lower() == ".npy":
-            source = _npy_source(file, target, group, tokens)
+            source = _npy_source(file, target, group, tokens, needs_targets)
         else:
-            source = _npz_source(file, inputs, target, group, tokens)
-    count = len(source.targets)
+            source = _npz_source(file, inputs, target, group, tokens, needs_targets)
+    count = len(source.inputs)
     if source.groups is not None and len(source.groups) != count:
         raise UserError(f"data.group has {len(source.groups):,} values for {count:,} samples. They must pair up.")
     source.hashes = hash_rows(source.inputs)
     are_images = source.inputs[:1].ndim == 4
-    if not are_images and len(source.inputs) == count:  # equal features with another target are not a copy of a row
+    has_target_per_row = source.targets is not None and len(source.targets) == count
+    if has_target_per_row and not are_images:  # equal features with another target are not a copy of a row
         source.hashes ^= hash_rows(source.targets) >> np.uint64(1)
     return source
 
 
-def _npy_source(path: Path, target: str | None, group: str | None, tokens: bool) -> Source:
-    if not target:
+def _npy_source(path: Path, target: str | None, group: str | None, tokens: bool, needs_targets: bool) -> Source:
+    if needs_targets and not target:
         raise UserError("A .npy file holds only the inputs. Add data.target=FILE.npy, in the same folder.")
     check_signature(path)
     inputs = open_array(path, partial(as_inputs, tokens=tokens))
-    targets = _load_npy(path.parent / target)
+    targets = _load_npy(path.parent / target) if target else None
     groups = _load_npy(path.parent / group) if group else None
     return Source(inputs, targets, groups=groups)
 
 
-def _npz_source(path: Path, inputs: str | None, target: str | None, group: str | None, tokens: bool) -> Source:
+def _npz_source(
+    path: Path, inputs: str | None, target: str | None, group: str | None, tokens: bool, needs_targets: bool
+) -> Source:
     check_signature(path)
     with np.load(path) as archive:
         suffixes = _split_suffixes(archive)
         parts = [as_inputs(pick(archive, inputs, INPUT_KEYS, "data.inputs", suffix), tokens) for suffix in suffixes]
-        targets = np.concatenate([pick(archive, target, TARGET_KEYS, "data.target", suffix) for suffix in suffixes])
+        has_targets = any(key.lower().removesuffix(suffixes[0]) in TARGET_KEYS for key in archive)
+        targets = None
+        if needs_targets or has_targets or target:
+            targets = np.concatenate([pick(archive, target, TARGET_KEYS, "data.target", suffix) for suffix in suffixes])
         groups = None
         if group:
             groups = np.concatenate([pick(archive, group, (), "data.group", suffix) for suffix in suffixes])
@@ -86,7 +99,7 @@ def _split_suffixes(archive: NpzFile) -> list[str]:
 def pick(archive: NpzFile, chosen: str | None, usual: Sequence[str], option: str, suffix: str = "") -> np.ndarray:
     """The array with the `chosen` name or, if none was chosen, with the first of the `usual` names that is there."""
     keys = {key.lower(): key for key in archive}
-    names = [chosen.lower()] if chosen else usual
+    names = [chosen.lower()] if chosen else [name.lower() for name in usual]
     for name in names:
         if name + suffix in keys:
             return _load_member(archive, keys[name + suffix])

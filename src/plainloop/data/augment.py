@@ -12,7 +12,7 @@ from plainloop.data.spec import Spec
 
 
 class Augment:
-    """Works on raw pixels, so padding and erased rectangles are black."""
+    """Works on raw pixels, so padding and erased rectangles are black. A mask moves with its image."""
 
     def __init__(
         self,
@@ -23,63 +23,127 @@ class Augment:
         mixup: NonNegative = 0.0,
         cutmix: NonNegative = 0.0,
     ) -> None:
-        self.padding, self.flip, self.erase, self.mixup, self.cutmix = crop_padding, flip, erase, mixup, cutmix
-        self.num_outputs = spec.num_outputs
+        self.spec = spec
+        self.crop_padding = crop_padding
+        self.flip = flip
+        self.erase = erase
+        self.mixup = mixup
+        self.cutmix = cutmix
+
         if self and spec.several_inputs:
             raise UserError("Augmentation needs one input tensor. Use augment=none, and transform in the Dataset.")
         if (crop_padding or flip or erase or cutmix) and not spec.images:
             raise UserError("Crop, flip, erase and cutmix need images. Use augment=none or augment=mixup.")
-        if (mixup or cutmix) and (spec.task == "other" or spec.input_dtype == "int64"):
+        if (mixup or cutmix) and (spec.task == "other" or spec.per_element or spec.input_dtype == "int64"):
             raise UserError("Mixup and cutmix need inputs and targets that can be averaged. Use augment=none.")
+        if (crop_padding or flip) and has_immovable_masks(spec):
+            raise UserError(
+                f"Crop and flip cannot move targets of shape {tuple(spec.target_shape)} with images of shape "
+                f"{tuple(spec.input_shape)}. Give masks that end in the images' height and width, or use augment=none."
+            )
 
     def __bool__(self) -> bool:
-        return any((self.padding, self.flip, self.erase, self.mixup, self.cutmix))
+        return any((self.crop_padding, self.flip, self.erase, self.mixup, self.cutmix))
 
     def __call__(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        if self.padding:
-            inputs = crop(inputs, self.padding)
+        if self.crop_padding:
+            inputs, targets = self._crop(inputs, targets)
         if self.flip:
-            inputs = torch.where(_uniform(inputs) < self.flip, inputs.flip(-1), inputs)
+            inputs, targets = self._flip(inputs, targets)
         if self.erase:
-            area = (0.02 + 0.31 * _uniform(inputs)) * (_uniform(inputs) < self.erase)
-            inputs = inputs.masked_fill(_rectangles(inputs, area, aspect=3 ** (2 * _uniform(inputs) - 1)), 0)
-        return self._mix(inputs, targets) if self.mixup or self.cutmix else (inputs, targets)
+            inputs = self._erase(inputs)
+        if self.mixup or self.cutmix:
+            inputs, targets = self._mix(inputs, targets)
+        return inputs, targets
+
+    def _crop(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        top, left = torch.randint(2 * self.crop_padding + 1, (2, len(images)), device=images.device)
+        if self.spec.has_masks:
+            fill = self.spec.ignore_index if self.spec.per_element else 0  # padding has no class
+            masks = crop(as_images(targets, images), self.crop_padding, top, left, fill)
+            targets = masks.reshape(targets.shape)
+        return crop(images, self.crop_padding, top, left), targets
+
+    def _flip(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        chosen = uniform(images) < self.flip
+        if self.spec.has_masks:
+            masks = as_images(targets, images)
+            targets = torch.where(chosen, masks.flip(-1), masks).reshape(targets.shape)
+        return torch.where(chosen, images.flip(-1), images), targets
+
+    def _erase(self, images: Tensor) -> Tensor:
+        area = 0.02 + 0.31 * uniform(images)
+        chosen = uniform(images) < self.erase
+        aspect = 3 ** (2 * uniform(images) - 1)  # from 1/3 to 3
+        return images.masked_fill(rectangles(images, area, aspect) & chosen, 0)
 
     def _mix(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Blend each sample with its neighbour in the shuffled batch, and the targets in the same proportion."""
-        weight = _beta(inputs, self.mixup or self.cutmix)
+        weight = beta(inputs, self.mixup or self.cutmix)
         if self.cutmix:
-            patch = _rectangles(inputs, _beta(inputs, self.cutmix), aspect=1).float()
-            weight = torch.where(_uniform(inputs) < 0.5, weight, patch) if self.mixup else patch
-        inputs = inputs.float()
-        targets = targets if targets.is_floating_point() else one_hot(targets, self.num_outputs).float()
-        share = weight.flatten(1).mean(1, keepdim=True)
-        return inputs.lerp(inputs.roll(1, 0), weight), targets.lerp(targets.roll(1, 0), share)
+            patch = rectangles(inputs, area=beta(inputs, self.cutmix), aspect=1).float()
+            if self.mixup:
+                weight = torch.where(uniform(inputs) < 0.5, weight, patch)
+            else:
+                weight = patch
+
+        if self.spec.has_masks:
+            targets = blend(as_images(targets, inputs), weight).reshape(targets.shape)
+        else:
+            if not targets.is_floating_point():
+                targets = one_hot(targets, self.spec.num_outputs).float()
+            targets = blend(targets, weight.flatten(1).mean(1, keepdim=True))
+        return blend(inputs.float(), weight), targets
 
 
-def crop(images: Tensor, padding: int) -> Tensor:
+def has_immovable_masks(spec: Spec) -> bool:
+    """Masks of another size than their images, or with their channels last."""
+    if spec.has_masks or len(spec.target_shape) < 2:
+        return False
+    return spec.per_element or spec.target_shape[:2] == spec.input_shape[1:]
+
+
+def as_images(masks: Tensor, images: Tensor) -> Tensor:
     count, _, height, width = images.shape
-    windows = pad(images, [padding] * 4).unfold(2, height, 1).unfold(3, width, 1)  # a view of every possible crop
-    top, left = torch.randint(2 * padding + 1, (2, count), device=images.device)
+    return masks.reshape(count, -1, height, width)
+
+
+def crop(images: Tensor, padding: int, top: Tensor, left: Tensor, fill: int = 0) -> Tensor:
+    count, _, height, width = images.shape
+    padded = pad(images, [padding] * 4, value=fill)
+    windows = padded.unfold(2, height, 1).unfold(3, width, 1)  # a view of every possible crop
     return windows[torch.arange(count, device=images.device), :, top, left]
 
 
-def _uniform(inputs: Tensor) -> Tensor:
-    """A number per sample, shaped to broadcast over it."""
-    return torch.rand(len(inputs), *[1] * (inputs.ndim - 1), device=inputs.device)
+def blend(values: Tensor, weight: Tensor) -> Tensor:
+    return values.lerp(values.roll(1, 0), weight)
 
 
-def _beta(inputs: Tensor, alpha: float) -> Tensor:
-    alphas = torch.full((len(inputs), *[1] * (inputs.ndim - 1)), alpha, device=inputs.device)
+def per_sample_shape(inputs: Tensor) -> list[int]:
+    """The shape of a number for each sample that broadcasts over that sample, such as (N, 1, 1, 1)."""
+    return [len(inputs)] + [1] * (inputs.ndim - 1)
+
+
+def uniform(inputs: Tensor) -> Tensor:
+    return torch.rand(per_sample_shape(inputs), device=inputs.device)
+
+
+def beta(inputs: Tensor, alpha: float) -> Tensor:
+    alphas = torch.full(per_sample_shape(inputs), alpha, device=inputs.device)
     return Beta(alphas, alphas, validate_args=False).sample()
 
 
-def _rectangles(images: Tensor, area: Tensor, aspect: Tensor | float) -> Tensor:
-    """A mask per image that covers the share `area` of it."""
+def rectangles(images: Tensor, area: Tensor, aspect: Tensor | float) -> Tensor:
+    """For each image, true inside a random rectangle that covers the share `area` of it."""
+    _, _, height, width = images.shape
+    rows = stretches(images, height, (area * aspect).sqrt())
+    columns = stretches(images, width, (area / aspect).sqrt())
+    return rows.mT & columns
 
-    def span(size: int, share: Tensor) -> Tensor:
-        length = (share.sqrt().clamp(max=1) * size).round()
-        offsets = torch.arange(size, device=images.device) - (_uniform(images) * (size - length + 1)).floor()
-        return (offsets >= 0) & (offsets < length)
 
-    return span(images.shape[2], area * aspect).mT & span(images.shape[3], area / aspect)
+def stretches(images: Tensor, size: int, share: Tensor) -> Tensor:
+    """For each image, true along a random stretch that covers `share` of `size` positions."""
+    length = (share.clamp(max=1) * size).round()
+    start = (uniform(images) * (size - length + 1)).floor()
+    positions = torch.arange(size, device=images.device)
+    return (positions >= start) & (positions < start + length)

@@ -19,6 +19,7 @@ from pydantic import PositiveInt
 from tqdm import tqdm
 
 from plainloop.base.errors import UserError
+from plainloop.base.settings import Task
 from plainloop.data.pipeline.stores import Mapped, open_array
 from plainloop.data.pipeline.targets import class_indices
 from plainloop.data.source import CHUNK_BYTES, Source, cache_folder, hash_bytes, plain
@@ -57,12 +58,23 @@ class LabelledFile:
     label: str
 
 
-def images(path: str, size: PositiveInt = 64, channels: Literal[1, 3] = 3, group: str | None = None) -> Source:
+def images(
+    path: str,
+    size: PositiveInt = 64,
+    channels: Literal[1, 3] = 3,
+    group: str | None = None,
+    task: Task = "classification",
+) -> Source:
     root = Path(path)
     all_names = image_files(root)
     files = _labelled_files(all_names)
+    if task == "other" and (not files or all(file.label.lower() in SPLIT_OF_FOLDER for file in files)):
+        files = [_unlabelled_file(name) for name in all_names]
     if not files:
-        raise UserError(f"{root} has no images in class folders. Lay them out as {root.name}/CLASS/photo.jpg.")
+        raise UserError(
+            f"{root} has no images in class folders. Lay them out as {root.name}/CLASS/photo.jpg; or, for work "
+            "without labels, use a loss whose task is 'other', or loss=none."
+        )
     names = [file.name for file in files]
     notes = []
     left_out = set(all_names) - set(names)
@@ -103,6 +115,12 @@ def _labelled_files(names: list[str]) -> list[LabelledFile]:
     if any(file.split == "train" for file in in_split_folders):
         return in_split_folders
     return in_class_folders
+
+
+def _unlabelled_file(name: str) -> LabelledFile:
+    """It lies loose, or directly in a split's folder."""
+    folder, _, _ = name.partition("/")
+    return LabelledFile(name, split=SPLIT_OF_FOLDER.get(folder.lower(), "train"), label="")
 
 
 def _classes(files: list[LabelledFile]) -> list[str]:

@@ -3,31 +3,38 @@
 import hashlib
 import os
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import platformdirs
 
 CHUNK_BYTES = 2**22
 PADDING = ' \t\r\n\0\xa0\u202f\u200b\ufeff"'
+Encode = Callable[[np.ndarray], tuple[np.ndarray, dict[str, Any]]]
+
+
+class Rows(Protocol):
+    """An array, or a file on disk that gives its rows as one does."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray: ...
 
 
 @dataclass
 class Source:
-    inputs: Any  # an array with a row per sample; images are (N, channels, height, width)
-    targets: Any  # labels or numbers, a row per sample
+    inputs: Any  # an array or tensor with a row per sample; images are (N, channels, height, width)
+    targets: Any = None  # likewise: labels or numbers, for each sample or for each token or pixel; None if unlabelled
     classes: list[str] | None = None  # the names, where `targets` are already indices
     given: dict[str, np.ndarray] = field(default_factory=dict)  # rows of the source's own "val" and "test" splits
     groups: np.ndarray | None = None  # samples with one value stay on one side of a split
-    names: Any = None  # what to call each sample in messages
+    names: Sequence[str] | np.ndarray | None = None  # what to call each sample in messages
     white: float | None = None  # for images that are not uint8: a white pixel's value
     hashes: np.ndarray | None = None  # equal for copies of a sample; by default computed from `inputs`
-    encode: Callable[[np.ndarray], tuple[np.ndarray, dict[str, Any]]] | None = (
-        None  # training rows -> inputs, Spec fields
-    )
+    encode: Encode | None = None  # given the training rows, returns the inputs and the Spec fields that it fitted
     notes: list[str] = field(default_factory=list)  # printed before training
 
 
@@ -35,21 +42,27 @@ def cache_folder() -> Path:
     return Path(os.environ.get("PLAINLOOP_CACHE") or platformdirs.user_cache_dir("plainloop"))
 
 
-def plain(name: Any) -> str:
+def plain(name: object) -> str:
     """Names match whatever their case, spacing and Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).strip(PADDING).casefold().split())
+    text = unicodedata.normalize("NFKC", str(name)).strip(PADDING).casefold()
+    return " ".join(text.split())
 
 
-def chunks(inputs: Any, rows: np.ndarray) -> Iterator[np.ndarray]:
+def chunks(inputs: Rows, rows: np.ndarray) -> Iterator[np.ndarray]:
     """The given rows, a few megabytes at a time."""
-    size = max(1, CHUNK_BYTES // inputs[rows[:1]].nbytes)
-    return (inputs[rows[start : start + size]] for start in range(0, len(rows), size))
+    row_bytes = inputs[rows[:1]].nbytes
+    size = max(1, CHUNK_BYTES // row_bytes)
+    for start in range(0, len(rows), size):
+        yield inputs[rows[start : start + size]]
 
 
-def hash_bytes(data: Any) -> int:
+def hash_bytes(data: bytes | memoryview) -> int:
     return int.from_bytes(hashlib.sha256(data).digest()[:8])
 
 
-def hash_rows(inputs: Any) -> np.ndarray:
-    rows = (row for chunk in chunks(inputs, np.arange(len(inputs))) for row in chunk.reshape(len(chunk), -1))
-    return np.fromiter((hash_bytes(np.ascontiguousarray(row)) for row in rows), np.uint64, len(inputs))
+def hash_rows(inputs: Rows) -> np.ndarray:
+    hashes = []
+    for chunk in chunks(inputs, np.arange(len(inputs))):
+        flat_rows = np.ascontiguousarray(chunk.reshape(len(chunk), -1))
+        hashes.append(np.array([hash_bytes(row) for row in flat_rows], np.uint64))
+    return np.concatenate(hashes)

@@ -1,13 +1,13 @@
 """What training learned about the data. It is stored in each checkpoint, so that predict prepares inputs alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plainloop.base.settings import Task
+from plainloop.base.settings import IGNORE_INDEX, Task
 
 
 @dataclass
@@ -25,25 +25,55 @@ class Spec:
     flatten: bool = False  # for a model that takes num_features
     several_inputs: bool = False  # a tuple or dict, of which input_shape describes the first
     table: dict[str, Any] | None = None  # how each column becomes numbers
+    target_shape: list[int] = field(default_factory=list)  # of one sample as the source gives it; [] for one label
+    ignore_index: int = IGNORE_INDEX  # the label of a token or pixel that does not count
+    class_dim: int = 1  # which dimension of the model's output holds the classes of each token or pixel
 
     @property
     def images(self) -> bool:
         return len(self.input_shape) == 3
 
+    @property
+    def per_element(self) -> bool:
+        """Whether each token or pixel has a class of its own."""
+        return self.task == "classification" and len(self.target_shape) > 0
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether a target has a value for each pixel of its image."""
+        return self.images and self.target_shape[-2:] == self.input_shape[1:]
+
     def standardised(self, targets: np.ndarray) -> np.ndarray:
         """What a regression model trains on. Other targets pass through."""
         if self.target_mean is None:
             return targets
-        return ((targets.reshape(-1, self.num_outputs) - np.array(self.target_mean)) / self.target_std).astype(
-            np.float32
-        )
+        centred = targets.reshape(-1, self.num_outputs) - np.array(self.target_mean)
+        return (centred / self.target_std).astype(np.float32)
 
     def in_target_units(self, values: Tensor) -> Tensor:
         """The inverse of `standardised`, in float64."""
         if self.target_mean is None:
             return values
-        mean, std = torch.tensor([self.target_mean, self.target_std], dtype=torch.float64)
+        mean = torch.tensor(self.target_mean, dtype=torch.float64)
+        std = torch.tensor(self.target_std, dtype=torch.float64)
         return values.reshape(-1, self.num_outputs) * std + mean
+
+    def in_torch_layout(self, prediction: Tensor, targets: Tensor) -> Tensor:
+        """The prediction in the shape that torch's losses expect beside these targets."""
+        if self.task in ("regression", "multilabel"):
+            return prediction.reshape(targets.shape)  # (N,) against (N, 1) would broadcast to (N, N)
+        if self.per_element:
+            return prediction.movedim(self.class_dim, 1)
+        return prediction
+
+
+def prediction_of(output: Any) -> Tensor:
+    """A model's output itself, the first of a tuple such as (logits, log_probabilities), or a dict's logits."""
+    if isinstance(output, dict):
+        return output["logits"] if "logits" in output else next(iter(output.values()))
+    if isinstance(output, tuple | list):
+        return output[0]
+    return output
 
 
 class Normalize(nn.Module):
@@ -54,7 +84,8 @@ class Normalize(nn.Module):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        self.scales, self.flatten = spec.mean is not None, spec.flatten
+        self.scales = spec.mean is not None
+        self.flatten = spec.flatten
         shape = (-1, 1, 1) if spec.images else (-1,)
         self.register_buffer("mean", torch.tensor(spec.mean or 0.0).reshape(shape))
         self.register_buffer("scale", 1 / torch.tensor(spec.std or 1.0).reshape(shape))
@@ -62,4 +93,6 @@ class Normalize(nn.Module):
     def forward(self, inputs: Any) -> Any:
         if self.scales:
             inputs = inputs.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale)
-        return inputs.flatten(1) if self.flatten else inputs
+        if self.flatten:
+            inputs = inputs.flatten(1)
+        return inputs

@@ -9,8 +9,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from plainloop.base.errors import UserError, optional, suggest
-from plainloop.data.spec import Spec
-from plainloop.losses import prediction_of
+from plainloop.data.spec import Spec, prediction_of
 from plainloop.models.cnn import image_shape
 
 TIMM_PREFIX = "timm/"
@@ -27,6 +26,7 @@ class Pretrained(nn.Module):
         input_size: PositiveInt,
         freeze: bool = True,
         weights: bool = True,
+        precompute: bool = True,
         fresh: bool = True,  # False when a checkpoint is about to replace the weights, so none need be downloaded
     ) -> None:
         super().__init__()
@@ -36,6 +36,7 @@ class Pretrained(nn.Module):
         trained_on = training_inputs(name)
         self.input_size = input_size
         self.freeze = freeze
+        self.precompute = precompute
 
         backbone = load_backbone(name, download=weights and fresh)
         self.backbone = backbone.network
@@ -53,6 +54,7 @@ class Pretrained(nn.Module):
         backbone_std = per_channel(trained_on.std)
         self.register_buffer("scale", data_std / backbone_std, persistent=False)
         self.register_buffer("shift", (data_mean - backbone_mean) / backbone_std, persistent=False)
+        self.train()  # puts a frozen backbone in eval mode
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Takes images, or their `frozen_features`."""
@@ -72,7 +74,7 @@ class Pretrained(nn.Module):
     @property
     def frozen_features(self) -> Callable[[Tensor], Tensor] | None:
         """What training cannot change, and so need compute only once for each image."""
-        if not self.freeze:
+        if not self.freeze or not self.precompute:
             return None
         if type(self).forward is not Pretrained.forward:  # a subclass's own forward may need the images
             return None

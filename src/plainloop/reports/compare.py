@@ -31,8 +31,8 @@ class Comparison:
     notes: list[str]
 
 
-def compare(folders: Sequence[Path], output: Path) -> Comparison:
-    comparison = _read_and_rank(folders)
+def compare(folders: Sequence[Path], output: Path, config_dirs: Sequence[Path]) -> Comparison:
+    comparison = _read_and_rank(folders, config_dirs)
     contents = {
         "comparison.csv": _as_csv(comparison),
         "comparison.md": _as_markdown(comparison),
@@ -46,9 +46,9 @@ def compare(folders: Sequence[Path], output: Path) -> Comparison:
     return comparison
 
 
-def _read_and_rank(folders: Sequence[Path]) -> Comparison:
+def _read_and_rank(folders: Sequence[Path], config_dirs: Sequence[Path]) -> Comparison:
     notes: list[str] = []
-    runs = find_runs(folders, notes)
+    runs = find_runs(folders, config_dirs, notes)
     if not runs:
         message = f"There are no runs in {folders[0]}. A run's folder has a result.json."
         if notes:

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from scipy import special  # scipy.stats is much slower to import
 from plainloop.base.errors import UserError
 from plainloop.runs import files
 from plainloop.runs.identity import settings_of
+from plainloop.runs.stored import config_with_added_keys
 
 ALPHA = 0.05
 SKIPPED_FOLDERS = ("wandb", ".venv", ".git")
@@ -99,13 +100,13 @@ class Board:
     settings: list[Setting]
 
 
-def find_runs(folders: Iterable[Path], notes: list[str]) -> list[Run]:
+def find_runs(folders: Iterable[Path], config_dirs: Sequence[Path], notes: list[str]) -> list[Run]:
     """The runs in and below `folders`. One that cannot be read is left out, with a line added to `notes`."""
     runs = []
     for folder in _run_folders(folders):
         try:
             result = files.read_result(folder)
-            settings = settings_of(files.read_config(folder))
+            settings = settings_of(config_with_added_keys(folder, config_dirs))
         except UserError as error:
             notes.append(f"Left out: {error}")
             continue

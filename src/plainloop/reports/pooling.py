@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from typing import Any
 
+from plainloop.config.defaults import default_choices
 from plainloop.reports.leaderboard import Run, Setting
 
 IGNORED_GROUPS = ("logger", "device", "search")
@@ -64,7 +65,7 @@ def _config_text(run: Run) -> str:
 
 
 def _choices(run: Run) -> dict[str, str]:
-    choices = run.result.get("choices", {})
+    choices = default_choices() | run.result.get("choices", {})
     return {group: option for group, option in choices.items() if group not in IGNORED_GROUPS}
 
 

@@ -6,10 +6,15 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from plainloop.base.errors import UserError
+from plainloop.base.nested import map_leaves
 from plainloop.runs.files import write_atomic
+
+PLAIN_TYPES = (bool, int, float, str, type(None))
 
 
 def path_of(folder: Path, name: str) -> Path:
@@ -17,24 +22,68 @@ def path_of(folder: Path, name: str) -> Path:
 
 
 def save(folder: Path, checkpoint: dict[str, Any], names: list[str]) -> None:
+    storable = {key: value if key == "data" else map_leaves(_storable, value) for key, value in checkpoint.items()}
     buffer = io.BytesIO()  # torch would hide a full disk behind a RuntimeError
-    torch.save(checkpoint, buffer)
+    torch.save(storable, buffer)
     path_of(folder, "last").parent.mkdir(exist_ok=True)
     for name in names:
         write_atomic(path_of(folder, name), buffer.getvalue(), durable=True)
 
 
+def _storable(value: Any) -> Any:
+    """`value` in a form that `load` will open on any machine. One that it would not open is refused now, not then."""
+    if type(value) in PLAIN_TYPES:
+        return value
+    if isinstance(value, Tensor):
+        return value.cpu()
+    if isinstance(value, np.generic):  # such as a rate that was computed with np.cos
+        return value.item()
+    try:
+        buffer = io.BytesIO()
+        torch.save(value, buffer)
+        torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
+    except (pickle.PickleError, AttributeError, TypeError):
+        raise UserError(
+            f"A checkpoint cannot hold a {type(value).__name__}, which a state_dict gives: {repr(value)[:60]}. "
+            "Let state_dict return only tensors, numbers and text, in lists and dicts."
+        ) from None
+    return value
+
+
 def load(folder: Path, name: str) -> dict[str, Any]:
-    path, other = path_of(folder, name), path_of(folder, "best" if name == "last" else "last")
-    mend = f"To go on from {other.name} instead, copy it over {path.name}." if other.exists() else "Train first."
+    path = path_of(folder, name)
+    other = path_of(folder, "best" if name == "last" else "last")
+    mend = "Train first."
+    if other.exists():
+        mend = f"To go on from {other.name} instead, copy it over {path.name}."
     if not path.exists():
         raise UserError(f"{path} does not exist. {mend}")
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch.load does not verify the checksums
                 raise zipfile.BadZipFile
-        return torch.load(path, map_location="cpu", weights_only=True)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise UserError(f"{path} holds Python objects, not just weights. They could run code: not opened.") from None
     except (zipfile.BadZipFile, RuntimeError, EOFError):
         raise UserError(f"{path} is truncated or damaged. {mend}") from None
+    if "added" not in checkpoint:
+        _complete(checkpoint)
+    return checkpoint
+
+
+def _complete(checkpoint: dict[str, Any]) -> None:
+    """Give a checkpoint of release 0.2.0 or earlier the entries that have been added since."""
+    progress = checkpoint["progress"]
+    progress["passes"] = progress["epoch"]
+    progress["latest_is_best"] = progress["best"].get("epoch") == progress["epoch"]
+    progress["own_scores"] = False
+    progress["left_early"] = False
+    totals = progress["totals"]
+    checkpoint["values"] = {"totals": totals, "samples": dict.fromkeys(totals, progress["samples"]), "newest": {}}
+    checkpoint["schedule"]["set_by_hand"] = {}
+    checkpoint["gradients"] = {}
+    checkpoint["unread_settings"] = {}
+    checkpoint["added"] = {}
+    if "unaveraged_model" in checkpoint:
+        checkpoint["added"]["average"] = checkpoint["model"]

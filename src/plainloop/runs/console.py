@@ -7,14 +7,22 @@ from typing import Any
 from torch import nn
 from tqdm import tqdm
 
+MAX_LAYERS_LISTED = 30
+
 
 class Console:
-    def __init__(self, log: Path, quiet: bool, total_batches: int, done_batches: int) -> None:
-        self.log, self.quiet = log, quiet
+    def __init__(self, log: Path, quiet: bool, total_steps: int, done_steps: int) -> None:
+        self.log = log
+        self.quiet = quiet
         self.bar = tqdm(
-            total=total_batches, initial=done_batches, unit="batch", leave=False, dynamic_ncols=True,
-            file=sys.stdout, disable=quiet or not sys.stdout.isatty(),
-        )  # fmt: skip
+            total=total_steps,
+            initial=done_steps,
+            unit="step",
+            leave=False,
+            dynamic_ncols=True,
+            file=sys.stdout,
+            disable=quiet or not sys.stdout.isatty(),
+        )
 
     def record(self, text: str) -> None:
         with self.log.open("a", encoding="utf-8") as file:
@@ -26,42 +34,60 @@ class Console:
             self.bar.write(text, file=sys.stdout)
             sys.stdout.flush()
 
-    def step(self, place: str, loss: float, seconds: float) -> None:
-        line = f"{place}  loss {loss:.4f}  elapsed {seconds:.1f}s"
+    def step(self, epoch: str, position: str, values: dict[str, float], seconds: float) -> None:
+        """A terminal shows the values in its bar. Anything else gets a line."""
+        numbers = [f"{name} {value:.4f}" for name, value in list(values.items())[:4]]
+        line = "  ".join([epoch, position, *numbers, f"elapsed {seconds:.1f}s"])
         if self.bar.disable:
             self.say(line)
         else:
             self.record(line)
-            self.bar.set_description_str(f"{place.partition('  ')[0]}  loss {loss:.4f}", refresh=False)
+            self.bar.set_description_str("  ".join([epoch, *numbers]), refresh=False)
 
-    def advance(self, done_batches: int) -> None:
-        self.bar.update(done_batches - self.bar.n)
+    def advance(self, done_steps: int) -> None:
+        if not self.bar.disable:
+            self.bar.update(done_steps - self.bar.n)
 
 
 def format_metrics(metrics: dict[str, Any]) -> str:
-    shown = {k: v for k, v in metrics.items() if "/" in k and v is not None}
-    return "  ".join(f"{k} {v:.4f}" if abs(v) >= 0.01 else f"{k} {v:.3g}" for k, v in shown.items())
+    parts = []
+    for name, value in metrics.items():
+        if "/" in name and value is not None:
+            parts.append(f"{name} {value:.4f}" if abs(value) >= 0.01 else f"{name} {value:.3g}")
+    return "  ".join(parts)
 
 
 def model_summary(model: nn.Module) -> str:
     """A line per layer, or per top-level part if there are many layers."""
+    total = sum(parameter.numel() for parameter in model.parameters())
+    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+    title = f"{type(model).__name__}: {total:,} parameters"
+    if trained != total:
+        title += f", {trained:,} of them trained"
+
     parts = [(name, part) for name, part in model.named_modules() if name and not list(part.children())]
-    lines = []
-    for name, part in parts if len(parts) <= 30 else model.named_children():
-        size, text = sum(p.numel() for p in part.parameters()), f"{type(part).__name__}({part.extra_repr()})"
-        lines.append(f"  {name:24} {text if len(text) <= 60 else text[:56] + '...)':60} {f'{size:,}' * bool(size):>11}")
-    trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
-    total = sum(p.numel() for p in model.parameters())
-    title = f"{type(model).__name__}: {total:,} parameters" + f", {trained:,} of them trained" * (trained != total)
-    return "\n".join([title, *(line.rstrip() for line in lines)])
+    if len(parts) > MAX_LAYERS_LISTED:
+        parts = list(model.named_children())
+    lines = [title]
+    for name, part in parts:
+        description = f"{type(part).__name__}({part.extra_repr()})"
+        if len(description) > 60:
+            description = description[:56] + "...)"
+        size = sum(parameter.numel() for parameter in part.parameters())
+        shown_size = f"{size:,}" if size else ""
+        lines.append(f"  {name:24} {description:60} {shown_size:>11}".rstrip())
+    return "\n".join(lines)
 
 
 def outcome(result: dict[str, Any], folder: str) -> str:
     """The last lines of a finished run."""
-    early = f", stopped by {result['stopped_by']}" * (result["stopped_by"] != "trainer.epochs")
-    lines = [f"Total time {result['seconds']:.1f}s for {result['epochs']} epochs{early}"]
-    lines.append(f"Result, with the weights of epoch {result['best_epoch']}:")
+    duration = f"Total time {result['seconds']:.1f}s for {result['epochs']} epochs"
+    if result["stopped_by"] != "trainer.epochs":
+        duration += f", stopped by {result['stopped_by']}"
+    lines = [duration, f"Result, with the weights of epoch {result['best_epoch']}:"]
     for split in ("train/", "val/", "test/"):
-        if line := format_metrics({k: v for k, v in result["metrics"].items() if k.startswith(split)}):
-            lines.append("  " + line)
-    return "\n".join([*lines, f"Run folder: {folder}"])
+        line = format_metrics({name: value for name, value in result["metrics"].items() if name.startswith(split)})
+        if line:
+            lines.append(f"  {line}")
+    lines.append(f"Run folder: {folder}")
+    return "\n".join(lines)

@@ -13,7 +13,8 @@ import yaml
 from plainloop.base.errors import UserError
 
 FORMAT = 1
-Loader, Dumper = (yaml.CSafeLoader, yaml.CSafeDumper) if yaml.__with_libyaml__ else (yaml.SafeLoader, yaml.SafeDumper)
+Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+Dumper = yaml.CSafeDumper if yaml.__with_libyaml__ else yaml.SafeDumper
 
 
 @contextmanager
@@ -57,7 +58,11 @@ def json_line(row: dict[str, Any]) -> str:
 
 def finite(row: dict[str, Any]) -> dict[str, Any]:
     """JSON has no NaN or infinity: they become null."""
-    return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
+    cleaned = dict(row)
+    for name, value in row.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            cleaned[name] = None
+    return cleaned
 
 
 def _read(folder: Path, name: str) -> dict[str, Any]:
@@ -65,14 +70,20 @@ def _read(folder: Path, name: str) -> dict[str, Any]:
         text = (folder / name).read_bytes()
         value = json.loads(text) if name.endswith(".json") else yaml.load(text, Loader)
     except (FileNotFoundError, NotADirectoryError):
-        near = [Path("outputs", folder.name), *folder.parents[:2], *sorted(folder.glob("*/"))]
-        found = next((f"Did you mean {run}?" for run in near if (run / name).is_file()), "Runs are under outputs/.")
-        raise UserError(f"{folder} is not a run folder: it has no {name}. {found}") from None
+        raise UserError(f"{folder} is not a run folder: it has no {name}. {_hint(folder, name)}") from None
     except (ValueError, yaml.YAMLError):
         value = None
     if not isinstance(value, dict):
         raise UserError(f"{folder / name} is damaged. Restore it from a copy, or start a new run.")
     return value
+
+
+def _hint(folder: Path, name: str) -> str:
+    nearby = [Path("outputs", folder.name), *folder.parents[:2], *sorted(folder.glob("*/"))]
+    for candidate in nearby:
+        if (candidate / name).is_file():
+            return f"Did you mean {candidate}?"
+    return "Runs are under outputs/."
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -94,7 +105,9 @@ def write_result(folder: Path, result: dict[str, Any]) -> None:
 def read_metrics(folder: Path, containing: str = "") -> list[dict[str, Any]]:
     """The complete rows. A kill can leave half a line at the end."""
     path = folder / "metrics.jsonl"
-    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+    if not path.exists():
+        return []
+    lines = path.read_text(encoding="utf-8").split("\n")[:-1]
     try:
         return [json.loads(line) for line in lines if line and containing in line]
     except ValueError as error:

@@ -5,6 +5,7 @@ import shlex
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,22 @@ from filelock import FileLock, Timeout
 
 from plainloop.base.errors import Refused, UserError
 from plainloop.base.redact import redact, redact_text
+from plainloop.config.defaults import default_config, with_added_keys
+from plainloop.config.instantiate import Config, targets_in
 from plainloop.config.job import Job
 from plainloop.runs import files
 from plainloop.runs.identity import changed_settings, edited_files
 
+Result = dict[str, Any]
+LENGTH_KEYS = ("trainer.epochs", "trainer.max_steps")
+FILES_NAMED = 6
+
 
 def shown(path: Path) -> str:
     """A path as the user would type it."""
-    return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
+    if path.is_relative_to(Path.cwd()):
+        path = path.relative_to(Path.cwd())
+    return shlex.quote(str(path))
 
 
 @contextmanager
@@ -40,40 +49,61 @@ def locked(folder: Path) -> Iterator[None]:
                     folder.rmdir()
 
 
-def earlier_result(folder: Path) -> dict[str, Any] | None:
+def earlier_result(folder: Path) -> Result | None:
     """The result of the run in `folder`, unless it has nothing to keep."""
     if (folder / "comparison.csv").exists() and not (folder / "result.json").exists():
         raise UserError(f"{shown(folder)} holds a sweep, not a single run. Add -m, or choose another name.")
     if not any((folder / name).exists() for name in ("result.json", "config.yaml", "checkpoints", "metrics.jsonl")):
         return None
     result = files.read_result(folder)
-    saved = any(folder.glob("checkpoints/*.pt"))
-    return result if saved or result["status"] in ("finished", "diverged") else None
+    if result["status"] in ("finished", "diverged") or has_checkpoints(folder):
+        return result
+    return None
 
 
-def require_same_run(job: Job, earlier: dict[str, Any], extendable: bool) -> bool:
-    """Refuse a changed config or changed code. Returns whether the job adds epochs to the run."""
-    changes = changed_settings(files.read_config(job.folder), job.config)
-    old_epochs, new_epochs = changes.get("trainer.epochs", (0, 0))
-    if new_epochs > old_epochs and extendable:
-        del changes["trainer.epochs"]
+def has_checkpoints(folder: Path) -> bool:
+    return any(folder.glob("checkpoints/*.pt"))
+
+
+def comparable(config: Config, job: Job) -> Config:
+    """A config, with any keys that it lacks filled in as for this job, so that the two can be compared."""
+    return with_added_keys(config, default_config(job.choices, job.config_dirs), trusted=set(targets_in(job.config)))
+
+
+def require_same_run(job: Job, earlier: Result, extendable: bool) -> bool:
+    """Refuse a changed config or changed code. Returns whether the job makes the run longer."""
+    changes = changed_settings(comparable(files.read_config(job.folder), job), comparable(job.config, job))
+    raised = [key for key in LENGTH_KEYS if key in changes and _has_grown(*changes[key])]
+    if extendable:
+        changes = {key: values for key, values in changes.items() if key not in raised}
     if changes:
-        listed = "".join(f"\n  {key}: {old} -> {new}" for key, (old, new) in list(changes.items())[:12])
-        if new_epochs > old_epochs and not extendable:
-            listed += "\nThe learning-rate schedule depends on the number of epochs."
-        raise refusal(job.folder, f"a different config:{listed}")
-    if (edited := edited_files(earlier, job.config)) and not job.config["accept_code_change"]:
-        raise refusal(
-            job.folder, f"different code: {', '.join(edited)}\nTo keep this run, add accept_code_change=true."
-        )
-    return new_epochs > old_epochs
+        lines = [f"  {key}: {old} -> {new}" for key, (old, new) in changes.items()][:12]
+        if raised and not extendable:
+            lines.append("The learning-rate schedule depends on the number of epochs or steps.")
+        raise refusal(job.folder, "\n".join(["a different config:", *lines]))
+
+    edited = edited_files(earlier, job.config)
+    if edited and not job.config["accept_code_change"]:
+        raise refusal(job.folder, f"different code: {listed(edited)}\nTo keep this run, add accept_code_change=true.")
+    return bool(raised)
 
 
-def same_data(result: dict[str, Any], fingerprints: dict[str, str]) -> bool:
+def _has_grown(old: object, new: object) -> bool:
+    return isinstance(old, int) and isinstance(new, int) and new > old
+
+
+def listed(names: list[str]) -> str:
+    text = ", ".join(names[:FILES_NAMED])
+    if len(names) > FILES_NAMED:
+        text += f" and {len(names) - FILES_NAMED} more"
+    return text
+
+
+def same_data(result: Result, fingerprints: dict[str, str]) -> bool:
     return all(result["fingerprints"][name] == value for name, value in fingerprints.items())
 
 
-def require_same_data(folder: Path, earlier: dict[str, Any], fingerprints: dict[str, str]) -> None:
+def require_same_data(folder: Path, earlier: Result, fingerprints: dict[str, str]) -> None:
     if not same_data(earlier, fingerprints):
         raise refusal(folder, "different data: its samples or labels have changed.")
 
@@ -85,13 +115,13 @@ def refusal(folder: Path, what: str) -> Refused:
     )
 
 
-def describe(job: Job, **facts: Any) -> dict[str, Any]:
+def describe(job: Job, **facts: Any) -> Result:
     """Write result.json, config.yaml and, the first time, .hydra/. Returns the result."""
     result = {"format": files.FORMAT, "status": "running", "metrics": {}, "choices": job.choices, **facts}
     config = files.to_yaml(redact(job.config))
     files.write_result(job.folder, result)
     files.write_atomic(job.folder / "config.yaml", config, durable=True)
-    if job.hydra and not any(job.folder.glob("checkpoints/*.pt")):
+    if job.hydra and not has_checkpoints(job.folder):
         (job.folder / ".hydra").mkdir(exist_ok=True)
         files.write_atomic(job.folder / ".hydra/config.yaml", config)
         files.write_atomic(job.folder / ".hydra/overrides.yaml", files.to_yaml(redact(job.overrides)))
@@ -99,19 +129,32 @@ def describe(job: Job, **facts: Any) -> dict[str, Any]:
     return result
 
 
-def explain(error: BaseException) -> tuple[str, str]:
-    """One line for result.json, and the text for train.log."""
+@dataclass
+class Explanation:
+    line: str  # for result.json
+    text: str  # for train.log
+
+
+def explain(error: BaseException) -> Explanation:
     if isinstance(error, UserError):
-        return redact_text(str(error)), redact_text(str(error))
-    return redact_text(f"{type(error).__name__}: {error}"), redact_text("".join(traceback.format_exception(error)))
+        message = redact_text(str(error))
+        return Explanation(line=message, text=message)
+    return Explanation(
+        line=redact_text(f"{type(error).__name__}: {error}"),
+        text=redact_text("".join(traceback.format_exception(error))),
+    )
 
 
 def record_failure(job: Job, error: BaseException) -> None:
     """For a sweep's job that could not do so itself: it failed before training, or its process was killed."""
+    explanation = explain(error)
     with suppress(UserError), locked(job.folder):
-        result = files.read_result(job.folder) if (job.folder / "result.json").exists() else describe(job)
-        line, text = explain(error)
-        if result["status"] in ("running", "failed") and (result["status"], result.get("error")) != ("failed", line):
-            files.write_result(job.folder, result | {"status": "failed", "error": line})
+        if (job.folder / "result.json").exists():
+            result = files.read_result(job.folder)
+        else:
+            result = describe(job)
+        is_recorded = result["status"] == "failed" and result.get("error") == explanation.line
+        if result["status"] in ("running", "failed") and not is_recorded:
+            files.write_result(job.folder, result | {"status": "failed", "error": explanation.line})
             with (job.folder / "train.log").open("a", encoding="utf-8") as log:
-                log.write(text + "\n")
+                log.write(explanation.text + "\n")

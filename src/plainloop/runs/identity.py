@@ -4,108 +4,135 @@ import ast
 import hashlib
 import sys
 import sysconfig
-from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
 from plainloop.base.redact import redact
-from plainloop.config.job import PACKAGE
+from plainloop.config.defaults import PACKAGE, flatten
+from plainloop.config.instantiate import Config, targets_in
 
-FREE = (  # these cannot change the result; the data's place is free because its fingerprint is compared
-    *("name", "resume", "accept_code_change", "trust", "logger", "device.name", "device.threads"),
-    *("data.root", "data.path", "data.workers", "trainer.checkpoint_minutes", "trainer.log_every_steps"),
-)
-INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-BOOKKEEPING = (
-    "plainloop.runs",
-    "plainloop.reports",
-    "plainloop.config.job",
+FREE_KEYS = {  # these cannot change the result, and nor can any key of the logger
+    "name",
+    "resume",
+    "accept_code_change",
+    "trust",
+    "logger",
+    "device.name",
+    "device.threads",
+    "data.root",  # the data's place is free because its fingerprint is compared
+    "data.path",
+    "data.workers",
+    "trainer.checkpoint_minutes",
+    "trainer.log_every_steps",
+}
+RECORD_KEEPING = {  # editing these modules, or what only they import, cannot change the result
     "plainloop.base.errors",
     "plainloop.base.redact",
-)
+    "plainloop.config.job",
+    "plainloop.runs.console",
+    "plainloop.runs.files",
+    "plainloop.runs.folder",
+    "plainloop.runs.provenance",
+    "plainloop.runs.writer",
+}
+INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
-def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for key, value in config.items():
-        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value})
-    return flat
+@dataclass(frozen=True)
+class SourceFile:
+    path: Path
+    digest: str
+    imports: list[str]
 
 
-def settings_of(config: dict[str, Any]) -> dict[str, Any]:
+def settings_of(config: Config) -> Config:
     """The keys that can change the result. 0 and 0.0 are one value."""
-    kept = {k: v for k, v in flatten(config).items() if k not in FREE and not k.startswith("logger.")}
-    return {k: int(v) if isinstance(v, float) and v.is_integer() and abs(v) < 1e9 else v for k, v in kept.items()}
+    settings = {}
+    for key, value in flatten(config).items():
+        if key in FREE_KEYS or key.startswith("logger."):
+            continue
+        is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e9
+        settings[key] = int(value) if is_whole else value
+    return settings
 
 
-def changed_settings(stored: dict[str, Any], config: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
-    old, new = settings_of(stored), settings_of(redact(config))
-    pairs = {key: (old.get(key, "unset"), new.get(key, "unset")) for key in old | new}
-    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+def changed_settings(stored: Config, config: Config) -> dict[str, tuple[Any, Any]]:
+    """For each setting that differs, its stored value and its new one."""
+    old = settings_of(stored)
+    new = settings_of(redact(config))
+    changes = {}
+    for key in old | new:
+        old_value = old.get(key, "unset")
+        new_value = new.get(key, "unset")
+        if old_value != new_value:
+            changes[key] = (old_value, new_value)
+    return changes
 
 
-def targets_in(node: Any) -> Iterator[Any]:
-    if isinstance(node, dict) and "_target_" in node:
-        yield node["_target_"]
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from targets_in(child)
-
-
-def code_files(config: dict[str, Any]) -> dict[str, tuple[Path, str]]:
-    """The file and hash of train.py, of each `_target_`, and of what they import, short of installed libraries."""
+def code_files(config: Config) -> dict[str, SourceFile]:
+    """The files of the training code, of each `_target_`, and of what they import, short of installed libraries."""
+    targets = targets_in({group: node for group, node in config.items() if group != "logger"})
+    waiting = ["plainloop.training.train", *(str(target) for target in targets)]
+    seen = {"", *RECORD_KEEPING}
     found = {}
-    todo = ["plainloop.training.train", *map(str, targets_in({k: v for k, v in config.items() if k != "logger"}))]
-    while todo:
-        name = todo.pop()
-        if name and name not in found and not name.startswith(BOOKKEEPING):
-            found[name] = module = _read_module(name)
-            todo += [name.rpartition(".")[0], *(module[2] if module else ())]
-    return {
-        name.replace(".", "/") + ("/__init__.py" if module[0].stem == "__init__" else ".py"): module[:2]
-        for name, module in sorted(found.items())
-        if module
-    }
+    while waiting:
+        name = waiting.pop()
+        if name in seen:
+            continue
+        seen.add(name)
+        waiting.append(name.rpartition(".")[0])  # its package, or for a class or function, its module
+        file = _read_module(name)
+        if file:
+            ending = "/__init__.py" if file.path.stem == "__init__" else ".py"
+            found[name.replace(".", "/") + ending] = file
+            waiting += file.imports
+    return dict(sorted(found.items()))
 
 
-def code_hashes(config: dict[str, Any]) -> dict[str, str]:
-    return {name: digest for name, (_, digest) in code_files(config).items()}
+def code_hashes(config: Config) -> dict[str, str]:
+    return {name: file.digest for name, file in code_files(config).items()}
 
 
-def edited_files(result: dict[str, Any], config: dict[str, Any]) -> list[str]:
-    old, new = result["fingerprints"]["code"], code_hashes(config)
+def edited_files(result: dict[str, Any], config: Config) -> list[str]:
+    old = result["fingerprints"]["code"]
+    new = code_hashes(config)
     return [name for name in old | new if old.get(name) != new.get(name)]
 
 
 @cache  # the code that this process runs is the code that it read first
-def _read_module(name: str) -> tuple[Path, str, list[str]] | None:
+def _read_module(name: str) -> SourceFile | None:
     spec = _find(name)
-    if not spec or not (spec.origin or "").endswith(".py"):
+    if not spec or not spec.origin or not spec.origin.endswith(".py"):
         return None
     path = Path(spec.origin)
-    text, imports = path.read_bytes().replace(b"\r\n", b"\n"), []
+    text = path.read_bytes().replace(b"\r\n", b"\n")
+    imports = []
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Import):
             imports += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), spec.parent)
             imports += [f"{module}.{alias.name}" for alias in node.names]
-    return path, hashlib.sha256(text).hexdigest()[:16], imports
+    return SourceFile(path, hashlib.sha256(text).hexdigest()[:16], imports)
 
 
 @cache
-def _find(name: str) -> Any:
+def _find(name: str) -> ModuleSpec | None:
     """Locate a module of this project or of the user's, without importing it."""
-    parent, _, last = name.rpartition(".")
     if name == "plainloop":
         return PathFinder.find_spec(name, [str(PACKAGE.parent)])
+    parent, _, last = name.rpartition(".")
     if not parent:
-        own = [p for p in sys.path if not p.startswith(INSTALLED) and Path(p).name != "site-packages"]
-        return PathFinder.find_spec(name, own)
+        own_paths = [path for path in sys.path if not path.startswith(INSTALLED) and Path(path).name != "site-packages"]
+        return PathFinder.find_spec(name, own_paths)
     package = _find(parent)
-    spec = package and PathFinder.find_spec(last, list(package.submodule_search_locations or []))
+    if package is None:
+        return None
+    spec = PathFinder.find_spec(last, list(package.submodule_search_locations or []))
     if spec:
         spec.name = name
     return spec

@@ -3,14 +3,19 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from plainloop.base.errors import UserError
 from plainloop.base.imports import quick_imports
 from plainloop.runs.folder import shown
 
-START_TIMEOUT_S, FINISH_TIMEOUT_S = 5, 12
+if TYPE_CHECKING:
+    import numpy as np
+
+START_TIMEOUT_S = 5
+FINISH_TIMEOUT_S = 12
 Mode = Literal["auto", "online", "offline", "disabled"]
 
 
@@ -20,12 +25,18 @@ class NoLogger:
     def log(self, row: dict[str, Any]) -> None:
         pass
 
+    def log_image(self, name: str, path: Path, step: int) -> None:
+        pass
+
+    def log_histogram(self, name: str, counts: "np.ndarray", edges: "np.ndarray", step: int) -> None:
+        pass
+
     def finish(self, summary: dict[str, Any], exit_code: int, uploads: dict[str, Any]) -> str | None:
         """Returns a line for the user."""
         return None
 
 
-class WandbLogger:
+class WandbLogger(NoLogger):
     server_down = False  # remembered, so that the later jobs of a sweep do not wait again
 
     def __init__(
@@ -47,74 +58,112 @@ class WandbLogger:
         with quick_imports():
             import wandb
 
-        self.folder, self.upload, self.trouble = folder, upload or [], ""
+        self.folder = folder
+        self.upload = upload or []
+        self.trouble = ""
         self.mode = choose_mode(mode)
-        settings = {
-            "init_timeout": START_TIMEOUT_S,
-            "finish_timeout": FINISH_TIMEOUT_S,
-            "finish_timeout_raises": True,
-            "console": "off",  # the rest would upload the command line, output, code and the machine's details
-            "save_code": False,
-            "disable_git": True,
-            "x_disable_meta": True,
-            "x_save_requirements": False,
-        }
-        options: dict[str, Any] = {"dir": folder, "id": run_id, "resume": "allow", "name": name, "config": config}
-        options |= {"project": project, "entity": entity, "group": group or sweep, "tags": [*map(str, tags or [])]}
+        start = partial(
+            wandb.init,
+            dir=folder,
+            id=run_id,
+            resume="allow",
+            name=name,
+            config=config,
+            project=str(project),
+            entity=entity,
+            group=str(group) if group else sweep,
+            tags=[str(tag) for tag in tags or []],
+            settings=client_settings(),
+        )
         try:
-            self.run = wandb.init(mode=self.mode, settings=settings, **options)
+            self.run = start(mode=self.mode)
         except wandb.errors.Error as error:
             if self.mode != "online":
                 raise UserError(f"W&B refused the logger's settings: {error}") from None
             print(f"W&B did not start online, so this run is logged offline: {str(error).splitlines()[0]}")
-            WandbLogger.server_down, self.mode = True, "offline"
+            WandbLogger.server_down = True
+            self.mode = "offline"
             wandb.teardown()  # the failed attempt still holds the run's id
-            self.run = wandb.init(mode="offline", settings=settings, **options)
+            self.run = start(mode="offline")
         self.run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
 
     def log(self, row: dict[str, Any]) -> None:
-        with self._surviving():
+        with self._noting_trouble():
             self.run.log(row)
+
+    def log_image(self, name: str, path: Path, step: int) -> None:
+        import wandb
+
+        with self._noting_trouble():
+            self.run.log({"step": step, f"pictures/{name}": wandb.Image(str(path))})
+
+    def log_histogram(self, name: str, counts: "np.ndarray", edges: "np.ndarray", step: int) -> None:
+        import wandb
+
+        with self._noting_trouble():
+            self.run.log({"step": step, f"histograms/{name}": wandb.Histogram(np_histogram=(counts, edges))})
 
     def finish(self, summary: dict[str, Any], exit_code: int, uploads: dict[str, Any]) -> str | None:
         url = self.run.url if self.mode == "online" else None
-        with self._surviving():
+        with self._noting_trouble():
             self.run.summary.update(summary)
-            self._upload({kind: content for kind, content in uploads.items() if kind in self.upload})
-        with self._surviving():
+            for kind, content in uploads.items():
+                if kind in self.upload:
+                    self._upload(kind, content)
+        with self._noting_trouble():
             self.run.finish(exit_code)
+
         if self.trouble:
             return f"W&B did not get everything ({self.trouble}). Send the rest with: {sync_command(self.folder)}"
         if self.mode == "offline":
             return f"W&B is offline. To upload this run: {sync_command(self.folder)}"
-        return url and f"W&B: {url}"
+        return f"W&B: {url}" if url else None
 
-    def _upload(self, uploads: dict[str, Any]) -> None:
+    def _upload(self, kind: str, content: Any) -> None:
+        """The content of "samples" is a function that gives them, and of the others, paths by name."""
         import wandb
 
-        for kind, content in uploads.items():
-            if kind == "samples":
-                rows = [[wandb.Image(x) if x.ndim == 3 else str(x.tolist()), label] for x, label in content()]
-                self.run.log({"samples": wandb.Table(columns=["input", "target"], data=rows)})
-                continue
-            artifact = wandb.Artifact(f"{kind}-{self.run.id}", type="model" if kind == "weights" else "code")
-            for name, path in content.items():
-                artifact.add_file(str(path), name)
-            self.run.log_artifact(artifact)
+        if kind == "samples":
+            table = wandb.Table(columns=["input", "target"])
+            for sample, label in content():
+                table.add_data(wandb.Image(sample) if sample.ndim == 3 else str(sample.tolist()), label)
+            self.run.log({"samples": table})
+            return
+        artifact = wandb.Artifact(f"{kind}-{self.run.id}", type="model" if kind == "weights" else "code")
+        for name, path in content.items():
+            artifact.add_file(str(path), name)
+        self.run.log_artifact(artifact)
 
     @contextmanager
-    def _surviving(self) -> Iterator[None]:
+    def _noting_trouble(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # the client raises many kinds, for a dead server or its own dead process
-            self.trouble = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:120]}"
-            WandbLogger.server_down |= isinstance(error, TimeoutError)
+            first_line, _, _ = str(error).strip().partition("\n")
+            self.trouble = f"{type(error).__name__}: {first_line[:120]}"
+            if isinstance(error, TimeoutError):
+                WandbLogger.server_down = True
+
+
+def client_settings() -> dict[str, Any]:
+    return {
+        "init_timeout": START_TIMEOUT_S,
+        "finish_timeout": FINISH_TIMEOUT_S,
+        "finish_timeout_raises": True,
+        "console": "off",  # the rest would upload the command line, output, code and the machine's details
+        "save_code": False,
+        "disable_git": True,
+        "x_disable_meta": True,
+        "x_save_requirements": False,
+    }
 
 
 def sync_command(folder: Path) -> str:
     """`wandb sync` does not search a folder, and skips a run that started online unless it is told not to."""
-    online = any(folder.glob("wandb/run-*"))
-    return f"wandb sync {'--no-skip-online ' * online}{shown(folder / 'wandb')}/*run-*"
+    runs = f"{shown(folder / 'wandb')}/*run-*"
+    if any(folder.glob("wandb/run-*")):
+        return f"wandb sync --no-skip-online {runs}"
+    return f"wandb sync {runs}"
 
 
 def choose_mode(mode: Mode) -> Literal["online", "offline", "disabled"]:
@@ -127,9 +176,8 @@ def choose_mode(mode: Mode) -> Literal["online", "offline", "disabled"]:
     try:
         logged_in = wandb.login(prompt=False, verify=False)
     except wandb.errors.Error as error:
-        raise UserError(
-            f"The W&B login is not usable: {error} Run `wandb login`, or add logger.mode=offline."
-        ) from None
+        mend = "Run `wandb login`, or add logger.mode=offline."
+        raise UserError(f"The W&B login is not usable: {error} {mend}") from None
     if mode == "online" and not logged_in:
         raise UserError("logger.mode=online needs a W&B login. Run `wandb login`, and leave WANDB_MODE unset.")
     return "online" if logged_in and not WandbLogger.server_down else "offline"

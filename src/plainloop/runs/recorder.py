@@ -1,4 +1,4 @@
-"""What the loop reports to. It decides when to save and when to stop, and tells the writer."""
+"""Decide when a run saves and when it stops, and tell the writer. Every rank has one; only the first writes."""
 
 import math
 import re
@@ -7,105 +7,182 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from plainloop.base import ranks
-from plainloop.base.errors import Diverged, Interrupted, disk_errors
+from plainloop.base.errors import Diverged, Interrupted, UserError, disk_errors, suggest
 from plainloop.config.job import Job
-from plainloop.data.pipeline.batches import Data
 from plainloop.runs import checkpoints
-from plainloop.runs.console import format_metrics, outcome
+from plainloop.runs.console import outcome
 from plainloop.runs.folder import explain, shown
+from plainloop.runs.guards import Guards
 from plainloop.runs.provenance import program
 from plainloop.runs.signals import stop_requests
-from plainloop.runs.state import State
-from plainloop.runs.writer import NoWriter, Writer
+from plainloop.runs.state import Checkpoint, State, Weights
+from plainloop.runs.validation import Validation
+from plainloop.runs.writer import Writer
+
+DIVERGENCE_MEND = "Lower optimizer.lr, set trainer.clip_norm=1, or find the cause with debug=anomaly."
 
 
 class Recorder:
-    def __init__(self, job: Job, state: State, data: Data) -> None:
-        self.job, self.state, self.batches, self.data = job, state, data.train, data
-        self.progress, self.trainer = state.progress, state.progress.trainer
+    def __init__(self, job: Job, state: State, guards: Guards, checkpoint: Checkpoint | None) -> None:
+        self.job = job
+        self.state = state
+        self.guards = guards
+        self.progress = state.progress
+        self.checkpoint = checkpoint  # to continue from; `run` restores it, and then drops it
+        self.checkpoint_seconds = 60 * state.progress.trainer.checkpoint_minutes
+        self.writer: Writer | None = None
+        self.signals: list[int] = []
+        self.started = self.epoch_started = self.saved = time.perf_counter()
 
     @contextmanager
     def recording(self, earlier: dict[str, Any] | None) -> Iterator[None]:
         """Start the run, or continue the `earlier` one. However it ends, result.json and W&B say so."""
-        checkpoint = {"seconds": 0.0}
-        if earlier:
-            checkpoint = ranks.from_first(lambda: checkpoints.load(self.job.folder, "last"))
-            self.state.load_state_dict(checkpoint)
+        if self.checkpoint:
+            self.progress.load_state_dict(self.checkpoint["progress"])
         with stop_requests() as self.signals:
-            self.writer: Any = (
-                Writer(self.job, self.state, self.data, earlier, checkpoint) if ranks.FIRST else NoWriter()
-            )
-            self.saved = time.perf_counter()
-            self.started = self.saved - checkpoint["seconds"]
-            self.epoch_started = self.saved - (checkpoint["epoch_seconds"] if self.progress.batch else 0)
-            del checkpoint
+            if ranks.FIRST:
+                self.writer = Writer(self.job, self.state, earlier, self.checkpoint)
+            self._start_clocks()
             try:
                 with disk_errors():
                     yield
             except BaseException as error:
-                line, text = explain(error)
-                with suppress(OSError):  # a full disk must not hide the first error
-                    self.writer.console.record(text)
-                with suppress(OSError):
-                    self._end(
-                        getattr(error, "exit_code", 1), {}, status=getattr(error, "run_status", "failed"), error=line
-                    )
+                self._record_failure(error)
                 raise
 
     def say(self, text: str) -> None:
-        self.writer.console.say(text)
+        if self.writer:
+            self.writer.console.say(text)
 
-    def log_step(self, loss: float, lr: float, norm: Tensor | None) -> None:
-        progress, size = self.progress, math.nan if norm is None else norm.item()
-        self.writer.log({"step": progress.step, "batch/loss": loss, "batch/lr": float(lr), "batch/grad_norm": size})
-        place = f"epoch {progress.epoch + 1}/{self.trainer.epochs}  batch {progress.batch}/{len(self.batches)}"
-        self.writer.console.step(place, loss, time.perf_counter() - self.started)
+    def log_step(self) -> None:
+        state = self.state
+        self._read_values()
+        measured = state.measured.get("optimizer") or next(iter(state.measured.values()), {})
+        newest = state.values.take_newest()
+        if self.writer:
+            self.writer.log_step(newest, measured, seconds=time.perf_counter() - self.started)
+
+    def log_outside_epochs(self, name: str, value: float) -> None:
+        if self.writer and not self.checkpoint:  # a resumed run has logged the lines above its loop already
+            self.writer.log({"step": self.progress.step, f"train/{name}": value})
+
+    def log_images(self, name: str, images: Tensor | np.ndarray) -> None:
+        if self.writer and not self.checkpoint:
+            self.writer.log_images(name, images)
+
+    def log_histogram(self, name: str, values: Tensor | np.ndarray) -> None:
+        if self.writer and not self.checkpoint:
+            self.writer.log_histogram(name, values)
 
     def save_if_due(self) -> None:
-        self.writer.console.advance(self.progress.epoch * len(self.batches) + self.progress.batch)
-        minutes = (time.perf_counter() - self.saved) / 60
-        stop, overdue = ranks.any_of(bool(self.signals), minutes > self.trainer.checkpoint_minutes)
-        if (stop or overdue) and self.batches.store.resumable:
-            self._save(["last"])
-        if stop:
+        if self.writer:
+            self.writer.console.advance(self.progress.step)
+        is_overdue = time.perf_counter() - self.saved > self.checkpoint_seconds
+        must_stop, is_overdue = ranks.any_of(bool(self.signals), is_overdue)
+        if (must_stop or is_overdue) and self.state.data.train.store.indexed:
+            self._save(["last"], validated=None)
+        if must_stop:
             raise self._interruption()
 
-    def end_epoch(self) -> None:
+    def end_epoch(self, validation: Validation | None) -> None:
         progress = self.progress
-        self._save(["last", "best"] if progress.best is progress.latest else ["last"])
-        seconds, self.epoch_started = self.saved - self.epoch_started, self.saved
-        self.writer.log(progress.latest | {"epoch_seconds": seconds})
-        brief = {k: v for k, v in progress.latest.items() if k != "val/balanced_accuracy" or k == progress.monitor}
-        self.say(f"epoch {progress.epoch}/{self.trainer.epochs}  {format_metrics(brief)}  {seconds:.2f}s")
-        if ranks.any_of(bool(self.signals))[0]:
+        self._read_values()
+        metrics = {f"train/{name}": mean for name, mean in self.state.values.take_means().items()}
+        if validation:
+            metrics |= validation.metrics
+        self._check_metrics(metrics)
+
+        progress.add_row(metrics)
+        monitored = metrics.get(str(progress.monitor))
+        if monitored is not None:
+            self.state.scheduler.end_validation(monitored)
+        names = ["last", "best"] if progress.latest_is_best else ["last"]
+        checkpoint = self._save(names, validated=validation.weights if validation else None)
+        self.state.random_at_epoch_start = checkpoint["random"]
+        if self.writer:
+            self.writer.log_epoch(seconds=self.saved - self.epoch_started)
+        self.epoch_started = self.saved
+
+        (must_stop,) = ranks.any_of(bool(self.signals))
+        if must_stop:
             raise self._interruption()
-        progress.pruned = bool(self.job.prune and self.job.prune(progress.latest))
+        if self.job.prune and monitored is not None:
+            progress.pruned = self.job.prune(progress.latest)
 
     def finish(self, test_metrics: dict[str, float]) -> dict[str, Any]:
-        if result := self._end(0, test_metrics, status="finished", stopped_by=self.progress.stop_reason()):
-            self.say(outcome(result, shown(self.job.folder)))
+        """Returns the result, which only the first rank has."""
+        if not self.writer:
+            return {}
+        seconds = time.perf_counter() - self.started
+        stopped_by = self.progress.stop_reason()
+        result = self.writer.end(0, test_metrics, status="finished", seconds=seconds, stopped_by=stopped_by)
+        self.say(outcome(result, shown(self.job.folder)))
         return result
 
-    def _end(self, exit_code: int, test_metrics: dict[str, float], **facts: Any) -> dict[str, Any]:
-        return self.writer.end(exit_code, test_metrics, seconds=time.perf_counter() - self.started, **facts)
+    def _start_clocks(self) -> None:
+        self.started = self.epoch_started = self.saved = time.perf_counter()
+        if self.checkpoint:
+            self.started -= self.checkpoint["seconds"]
+            if self.progress.inside_epoch:
+                self.epoch_started -= self.checkpoint["epoch_seconds"]
 
-    def _save(self, names: list[str]) -> None:
-        checkpoint, now = self.state.state_dict(), time.perf_counter()
-        if not math.isfinite(sum(p.detach().sum() for p in self.state.model.parameters())):
-            raise Diverged(
-                f"The run diverged: its weights are not finite at step {self.progress.step}. Lower optimizer.lr."
+    def _read_values(self) -> None:
+        self.state.values.read()
+        self._require_finite("train/loss", self.state.values.totals.get("loss", 0.0))
+
+    def _check_metrics(self, metrics: dict[str, float]) -> None:
+        self._require_finite("val/loss", metrics.get("val/loss", 0.0))
+        monitor = self.progress.monitor
+        was_validated = any(name.startswith("val/") for name in metrics)
+        if monitor and monitor not in metrics and (was_validated or monitor.startswith("train/")):
+            raise UserError(
+                f"trainer.monitor={monitor} is not logged. {suggest(monitor, metrics)} "
+                "Or keep the last weights, with trainer.monitor=null."
             )
-        self.writer.save(checkpoint | {"seconds": now - self.started, "epoch_seconds": now - self.epoch_started}, names)
+        if self.progress.trainer.stop_at_loss is not None and "train/loss" not in metrics:
+            raise UserError("trainer.stop_at_loss has no effect, because the loop does not call run.log(loss=...).")
+
+    def _require_finite(self, name: str, value: float) -> None:
+        if not math.isfinite(value):
+            place = f"by step {self.progress.step}, in epoch {self.progress.latest.get('epoch', 0) + 1}"
+            raise Diverged(f"The run diverged: {name} is {value} {place}. {DIVERGENCE_MEND}")
+
+    def _save(self, names: list[str], validated: Weights | None) -> Checkpoint:
+        self.guards.before_saving()
+        self._read_values()
+        total = sum(parameter.detach().sum() for module in self.state.modules() for parameter in module.parameters())
+        if not math.isfinite(total):
+            place = f"at step {self.progress.step}"
+            raise Diverged(f"The run diverged: its weights are not finite {place}. {DIVERGENCE_MEND}")
+
+        checkpoint = self.state.checkpoint(validated)
+        checkpoint["seconds"] = time.perf_counter() - self.started
+        checkpoint["epoch_seconds"] = time.perf_counter() - self.epoch_started
+        if self.writer:
+            checkpoints.save(self.job.folder, checkpoint, names)
         self.saved = time.perf_counter()
+        return checkpoint
+
+    def _record_failure(self, error: BaseException) -> None:
+        if not self.writer:
+            return
+        explanation = explain(error)
+        exit_code = error.exit_code if isinstance(error, UserError) else 1
+        status = error.run_status if isinstance(error, UserError) else "failed"
+        seconds = time.perf_counter() - self.started
+        with suppress(OSError):  # a full disk must not hide the first error
+            self.writer.console.record(explanation.text)
+        with suppress(OSError):
+            self.writer.end(exit_code, {}, status=status, seconds=seconds, error=explanation.line)
 
     def _interruption(self) -> Interrupted:
-        where = f"step {self.progress.step}" if self.batches.store.resumable else f"epoch {self.progress.epoch}"
-        flags = "".join(f" --config-dir {shown(folder)}" for folder in self.job.config_dirs)
-        flags += "".join(
-            f" {override}" for override in self.job.overrides if re.match(r"trust=|[\w.+]*_target_=", override)
-        )
-        command = f"{program(self.job.command)}{flags} resume={shown(self.job.folder)}"
-        return Interrupted(f"Interrupted, and saved after {where}. Continue with:\n  {command}")
+        place = f"step {self.progress.step}" if self.state.data.train.store.indexed else f"epoch {self.progress.epoch}"
+        words = [program(self.job.command)]
+        words += [f"--config-dir {shown(folder)}" for folder in self.job.config_dirs]
+        words += [override for override in self.job.overrides if re.match(r"trust=|[\w.+]*_target_=", override)]
+        words.append(f"resume={shown(self.job.folder)}")
+        return Interrupted(f"Interrupted, and saved after {place}. Continue with:\n  {' '.join(words)}")

@@ -1,72 +1,151 @@
-"""Everything that training changes. Its `state_dict` is a checkpoint."""
+"""Everything that training changes, and the checkpoint that holds it."""
 
-import random
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
-import numpy as np
-import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from plainloop.base import ranks
-from plainloop.data.spec import Spec
+from plainloop.base.nested import are_equal
+from plainloop.base.randomness import random_state, set_random_state
+from plainloop.data.pipeline.batches import Data, TrainingBatch
 from plainloop.device import Device
-from plainloop.optim import Average, Schedule
+from plainloop.losses import ScalarLoss
+from plainloop.optim import WarmupScheduler, parameters_of
+from plainloop.runs.parallel import RankAveraged
 from plainloop.runs.progress import Progress
+from plainloop.runs.values import LoggedValues
+
+Checkpoint = dict[str, Any]
+Weights = dict[str, Any]
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state: Any, /) -> Any: ...
 
 
 @dataclass
 class State:
+    data: Data
     model: nn.Module
-    criterion: nn.Module
-    optimizer: torch.optim.Optimizer
-    schedule: Schedule
-    average: Average
-    progress: Progress
+    criterion: ScalarLoss
+    optimizer: Optimizer
+    scheduler: WarmupScheduler
     device: Device
-    spec: Spec
+    progress: Progress
+    scorable: bool  # whether criterion(model(inputs), targets) works; for a generator it does not
+    has_features: bool  # whether the batches hold a frozen backbone's features, in place of images
+    values: LoggedValues = field(default_factory=LoggedValues)
+    added: dict[str, Stateful] = field(default_factory=dict)  # by run.add
+    stepped: list[Optimizer] = field(default_factory=list)  # the optimizers that stepped on the latest batch
+    logs_step: bool = False  # whether this step gets a batch/ row
+    measured: dict[str, dict[str, float]] = field(default_factory=dict)  # each optimizer's rate and gradient norm then
+    batch_features: Tensor | None = None
+    unread_settings: dict[str, str] = field(default_factory=dict)  # see unread.py
+    random_at_epoch_start: list[dict[str, Any]] = field(default_factory=list)
+    parallel: list[RankAveraged] = field(default_factory=list)
 
-    def _parts(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name) for name in ("criterion", "optimizer", "schedule", "progress")}
-        parts |= {"model": self.average.model, "scaler": self.device.scaler, "random": Generators(self.device.where)}
-        return parts if self.average.model is self.model else parts | {"unaveraged_model": self.model}
+    def modules(self) -> list[nn.Module]:
+        added = [thing for thing in self.added.values() if isinstance(thing, nn.Module)]
+        return [self.model, self.criterion, *added]
 
-    def state_dict(self) -> dict[str, Any]:
-        checkpoint = {name: part.state_dict() for name, part in self._parts().items()}
-        return self.device.to_host(checkpoint) | {"data": asdict(self.spec)}
+    def optimizers(self) -> dict[str, Optimizer]:
+        added = {f"added/{name}": thing for name, thing in self.added.items() if isinstance(thing, Optimizer)}
+        return {"optimizer": self.optimizer} | added
 
-    def load_state_dict(self, checkpoint: dict[str, Any]) -> None:
+    def across_ranks(self, module: nn.Module, find_unused_parameters: bool = False) -> nn.Module:
+        """The module as the loop should call it: under torchrun, wrapped so that backward averages its gradients."""
+        if ranks.COUNT == 1 or not any(parameter.requires_grad for parameter in module.parameters()):
+            return module
+        if self.device.where.type == "cuda":  # torch has no such layer for the CPU
+            nn.SyncBatchNorm.convert_sync_batchnorm(module)
+        self.parallel.append(RankAveraged(module, find_unused_parameters))
+        return self.parallel[-1]
+
+    def start_batch(self, batch: TrainingBatch) -> None:
+        self.stepped.clear()
+        self.criterion.calls.clear()
+        if self.criterion.takes_inputs:
+            self.criterion.batch_inputs = batch.inputs
+        if batch.starts_step:
+            self.logs_step = self.progress.step % self.progress.log_every_steps == 0
+        if self.has_features:
+            self.batch_features = batch.inputs
+        if ranks.COUNT > 1:
+            self.share_buffers()
+            for module in self.parallel:
+                module.rank_share = batch.rank_share
+
+    def share_buffers(self) -> None:
+        """Batch norm's statistics drift apart by rank. All go on with those of the first, which are the ones saved."""
+        ranks.copy_from_first(buffer for module in self.modules() for buffer in module.buffers())
+
+    def _parts(self) -> dict[str, Stateful]:
+        return {
+            "criterion": self.criterion,
+            "schedule": self.scheduler,
+            "scaler": self.device.scaler,
+            "progress": self.progress,
+            "values": self.values,
+        }
+
+    def checkpoint(self, validated: Weights | None) -> Checkpoint:
+        """`validated` are the weights that were just scored, such as an average. They are the ones to use later."""
+        checkpoint: Checkpoint = {"model": self.model.state_dict()}
+        if validated is not None and not are_equal(validated, checkpoint["model"]):
+            checkpoint = {"model": validated, "unaveraged_model": checkpoint["model"]}
+        checkpoint |= {name: part.state_dict() for name, part in self._parts().items()}
+        checkpoint["optimizer"] = self.optimizer.state_dict()
+        checkpoint["added"] = {name: thing.state_dict() for name, thing in self.added.items()}
+        checkpoint["gradients"] = self._waiting_gradients()
+        checkpoint["random"] = self.random_states()
+        if self.progress.inside_epoch:
+            checkpoint["random_at_epoch_start"] = self.random_at_epoch_start
+        checkpoint["unread_settings"] = self.unread_settings
+        checkpoint["data"] = asdict(self.data.spec)
+        return checkpoint
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.model.load_state_dict(checkpoint.get("unaveraged_model") or checkpoint["model"])
         for name, part in self._parts().items():
             part.load_state_dict(checkpoint[name])
+        _restore(self.optimizer, checkpoint["optimizer"])
+        for name, thing in self.added.items():
+            if name in checkpoint["added"]:  # one that an accepted edit has brought in starts afresh
+                _restore(thing, checkpoint["added"][name])
+        for name, optimizer in self.optimizers().items():
+            for parameter, gradient in zip(parameters_of(optimizer), checkpoint["gradients"].get(name, [])):
+                parameter.grad = None if gradient is None else gradient.to(parameter.device)
+        self.unread_settings = checkpoint["unread_settings"]
+        self.set_random_states(checkpoint["random"])
 
-    def load_weights(self, checkpoint: dict[str, Any]) -> None:
-        """Only what scoring needs."""
-        for name in ("model", "criterion"):
-            self._parts()[name].load_state_dict(checkpoint[name])
+    def _waiting_gradients(self) -> dict[str, list[Tensor | None]]:
+        """A loop that steps an optimizer only every few batches may be summing gradients for it."""
+        return {
+            name: [parameter.grad for parameter in parameters_of(optimizer)]
+            for name, optimizer in self.optimizers().items()
+            if optimizer not in self.stepped
+        }
+
+    def random_states(self) -> list[dict[str, Any]]:
+        return ranks.gather(random_state(self.device.where))
+
+    def set_random_states(self, states: list[dict[str, Any]]) -> None:
+        if len(states) > ranks.RANK:  # a rank that the run did not have before keeps its fresh seed
+            set_random_state(states[ranks.RANK], self.device.where)
 
 
-@dataclass
-class Generators:
-    """Each rank's global random generators, in types that `torch.load(weights_only=True)` accepts."""
-
-    where: torch.device
-
-    def state_dict(self) -> list[dict[str, Any]]:
-        version, words, gauss = random.getstate()
-        name, keys, *rest = np.random.get_state()
-        state = {"python": (version, torch.tensor(words), gauss), "numpy": (name, torch.tensor(np.int64(keys)), *rest)}
-        if self.where.type != "cpu":
-            state[self.where.type] = torch.get_device_module(self.where).get_rng_state()
-        return ranks.gather(state | {"cpu": torch.get_rng_state()})
-
-    def load_state_dict(self, states: list[dict[str, Any]]) -> None:
-        if len(states) <= ranks.RANK:  # a rank that the run did not have before keeps its fresh seed
-            return
-        state = states[ranks.RANK]
-        version, words, gauss = state["python"]
-        name, keys, *rest = state["numpy"]
-        random.setstate((version, tuple(words.tolist()), gauss))
-        np.random.set_state((name, keys.numpy(), *rest))
-        torch.set_rng_state(state["cpu"])
-        if self.where.type != "cpu" and self.where.type in state:
-            torch.get_device_module(self.where).set_rng_state(state[self.where.type])
+def _restore(thing: Stateful, saved: Any) -> None:
+    if not isinstance(thing, Optimizer):
+        thing.load_state_dict(saved)
+        return
+    # Loading replaces the dicts of the parameter groups. The loop may hold one of them, to set its rate.
+    groups = thing.param_groups
+    thing.load_state_dict(saved)
+    for group, loaded in zip(groups, thing.param_groups):
+        group.update(loaded)
+    thing.param_groups = groups

@@ -6,35 +6,35 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 
 from plainloop.base.errors import UserError, suggest
 from plainloop.base.redact import MASK
-from plainloop.config.job import CONF, Job, absolute_paths
+from plainloop.config.defaults import CONF, default_choices, default_config, flatten, with_added_keys
+from plainloop.config.instantiate import Config, targets_in
+from plainloop.config.job import Job, absolute_paths
 from plainloop.runs import files
 from plainloop.runs.folder import refusal
-from plainloop.runs.identity import flatten, targets_in
 
 
-def stored_config(folder: Path, overrides: Sequence[str] = (), config_dir: str | None = None) -> dict[str, Any]:
+def stored_config(folder: Path, overrides: Sequence[str] = (), config_dir: str | None = None) -> Config:
     """The run's config with `overrides` applied. Every `_target_` in it is one that this user has named."""
-    config: dict[str, Any] = files.read_config(folder) | {"trust": [], "accept_code_change": False, "resume": None}
+    config = files.read_config(folder)
+    config.update(trust=[], accept_code_change=False, resume=None)  # these count only when they are typed
     if "${" in str(config):
         raise UserError(f"{folder}/config.yaml holds a ${{...}}, which a stored config never does. It is not opened.")
-    if not Path(config["data"].get("root") or "/").is_dir():  # the run came from another machine
+    root = config["data"].get("root")
+    if root and not Path(root).is_dir():  # the run came from another machine
         config["data"]["root"] = os.environ.get("PLAINLOOP_DATA")
-    trusted = _named_in(CONF) + (_named_in(Path(config_dir)) if config_dir else [])
-    choices = files.read_result(folder)["choices"]
-    for override in OverridesParser.create().parse_overrides(list(overrides)):
-        key, value = override.key_or_group, override.value()
-        if override.is_sweep_override():
-            raise UserError(f"{override.input_line} lists several values, but a stored run takes one.")
-        if key in choices or (CONF / key).is_dir():
-            if value != choices.get(key):
-                raise refusal(folder, f"a different config:\n  {key}: {choices.get(key)} -> {value}")
-        elif not key.startswith("hydra"):
-            _set(config, key, value, override.is_add() or override.is_force_add())
-            trusted += [value] if key.endswith("_target_") else targets_in(value)
-    trusted += config["trust"] if isinstance(config["trust"], list) else [config["trust"]]
+
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    config_dirs = [Path(config_dir)] if config_dir else []
+    trusted = _trusted_targets([CONF, *config_dirs], parsed)
+    choices = stored_choices(folder)
+    config = with_added_keys(config, default_config(choices, config_dirs), trusted)
+    for override in parsed:
+        _apply(override, config, choices, folder)
+
     for target in targets_in(config):
         if target not in trusted:
             raise UserError(
@@ -45,26 +45,58 @@ def stored_config(folder: Path, overrides: Sequence[str] = (), config_dir: str |
     return config
 
 
+def config_with_added_keys(folder: Path, config_dirs: Sequence[Path]) -> Config:
+    """The run's config, to compare with those of later runs. Nothing that only it names is imported."""
+    return with_added_keys(files.read_config(folder), default_config(stored_choices(folder), config_dirs))
+
+
+def stored_choices(folder: Path) -> dict[str, str]:
+    """A group that has been added since the run was stored counts as its default option."""
+    return default_choices() | files.read_result(folder).get("choices", {})
+
+
 def resumed_job(folder: Path, overrides: Sequence[str], config_dir: str | None) -> Job:
     config = stored_config(folder, overrides, config_dir)
     for key, value in flatten(config).items():
         if MASK in str(value):
             raise UserError(f"{key} is a secret, so the run did not store it. Give it again: {key}=...")
-    own = [Path(config_dir).absolute()] if config_dir else []
-    return Job(config, folder.absolute(), files.read_result(folder)["choices"], list(overrides), config_dirs=own)
+    config_dirs = [Path(config_dir).absolute()] if config_dir else []
+    return Job(config, folder.absolute(), stored_choices(folder), list(overrides), config_dirs=config_dirs)
 
 
-def _named_in(folder: Path) -> list[Any]:
-    """Run folders below `folder` do not count: they would vouch for themselves."""
-    paths = [p for p in folder.rglob("*.yaml") if not any((up / "result.json").exists() for up in p.parents[:2])]
-    return [target for path in paths for target in targets_in(files.read_yaml(path))]
+def _trusted_targets(config_dirs: list[Path], overrides: list[Override]) -> list[Any]:
+    trusted: list[Any] = []
+    for config_dir in config_dirs:
+        for path in config_dir.rglob("*.yaml"):
+            is_in_run_folder = any((parent / "result.json").exists() for parent in path.parents[:2])
+            if not is_in_run_folder:  # or a run would vouch for itself
+                trusted += targets_in(files.read_yaml(path))
+    for override in overrides:
+        value = override.value()
+        if override.key_or_group == "trust" or override.key_or_group.endswith("_target_"):
+            trusted += value if isinstance(value, list) else [value]
+        else:
+            trusted += targets_in(value)
+    return trusted
 
 
-def _set(config: dict[str, Any], key: str, value: Any, may_add: bool) -> None:
+def _apply(override: Override, config: Config, choices: dict[str, str], folder: Path) -> None:
+    key = override.key_or_group
+    value = override.value()
+    if override.is_sweep_override():
+        raise UserError(f"{override.input_line} lists several values, but a stored run takes one.")
+    if key in choices or (CONF / key).is_dir():
+        if value != choices.get(key):
+            raise refusal(folder, f"a different config:\n  {key}: {choices.get(key)} -> {value}")
+        return
+    if key.startswith("hydra"):
+        return
+
     *parents, last = key.split(".")
     node: Any = config
     for name in parents:
         node = node.get(name) if isinstance(node, dict) else None
-    if not isinstance(node, dict) or not (last in node or may_add):
+    may_add = override.is_add() or override.is_force_add()
+    if not isinstance(node, dict) or (last not in node and not may_add):
         raise UserError(f"The run's config has no key {key}. {suggest(key, flatten(config))}")
     node[last] = value

@@ -1,107 +1,174 @@
-"""Write a run's record: result.json, metrics.jsonl, checkpoints, curves.png, train.log and the W&B mirror."""
+"""Write a run's record: result.json, metrics.jsonl, pictures, curves.png, train.log and the W&B mirror."""
 
 import os
 import secrets
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
 from plainloop.base.redact import redact
 from plainloop.config.instantiate import build
 from plainloop.config.job import Job, job_name
-from plainloop.data.pipeline.batches import Data
-from plainloop.runs import checkpoints, files
-from plainloop.runs.console import Console, model_summary
+from plainloop.runs import checkpoints, files, pictures
+from plainloop.runs.console import Console, format_metrics, model_summary
 from plainloop.runs.curves import curves_png
 from plainloop.runs.folder import describe
 from plainloop.runs.identity import code_files, code_hashes
+from plainloop.runs.loggers import NoLogger
 from plainloop.runs.provenance import provenance
-from plainloop.runs.state import State
+from plainloop.runs.state import Checkpoint, State
+
+Result = dict[str, Any]
 
 
 class Writer:
-    def __init__(self, job: Job, state: State, data: Data, earlier: Any, checkpoint: Any) -> None:
+    def __init__(self, job: Job, state: State, earlier: Result | None, checkpoint: Checkpoint | None) -> None:
         """Begin the record, or cut the `earlier` run's back to its `checkpoint`."""
-        self.job, self.folder, self.data, self.progress = job, job.folder, data, state.progress
-        progress, (facts, diff) = state.progress, provenance(job, state.device)
-        known: dict[str, Any] = {
+        self.job = job
+        self.folder = job.folder
+        self.data = state.data
+        self.progress = state.progress
+
+        origin, diff = provenance(job, state.device)
+        facts = self._facts(origin, earlier)
+        rows = self._rows_up_to(checkpoint) if checkpoint else []
+        self.logger = self._start_logger(facts, state.device.precision)
+        self.result = describe(job, **facts)
+        if diff:
+            name = f"code-step{self.progress.step}.diff" if earlier else "code.diff"
+            files.write_atomic(self.folder / name, diff)
+        files.write_atomic(self.folder / "metrics.jsonl", "".join(files.json_line(row) for row in rows))
+
+        self.console = Console(
+            self.folder / "train.log", bool(job.sweep), self.progress.total_steps, self.progress.step
+        )
+        self.console.say("\n".join(self._opening_lines(state, continues=earlier is not None)))
+
+    def _facts(self, origin: dict[str, Any], earlier: Result | None) -> Result:
+        monitor = self.progress.monitor
+        if monitor and monitor.startswith("val/") and not self.data.val:
+            monitor = None
+        splits = {"train": self.data.train, "val": self.data.val, "test": self.data.test}
+        facts: Result = {
             "id": self._run_id(),
-            "choices": job.choices,
-            "setting": job_name(override for override in job.overrides if not override.startswith("seed=")),
-            "monitor": progress.monitor,
-            "samples": {name: len(getattr(data, name).rows) for name in ("train", "val", "test")},
-            "provenance": facts,
-            "fingerprints": data.fingerprints | {"code": code_hashes(job.config)},
+            "choices": self.job.choices,
+            "setting": job_name(override for override in self.job.overrides if not override.startswith("seed=")),
+            "monitor": monitor,
+            "samples": {name: len(split.rows) for name, split in splits.items()},
+            "provenance": origin,
+            "fingerprints": self.data.fingerprints | {"code": code_hashes(self.job.config)},
         }
         if earlier:
-            known |= {key: earlier[key] for key in ("choices", "provenance", "setting")}
-            known["resumes"] = [*earlier.get("resumes", []), facts | {"step": progress.step}]
-        rows = self._rows_up_to(checkpoint) if earlier else []
-
-        config = redact(job.config) | {key: known[key] for key in ("choices", "setting")}
-        config["precision"] = state.device.precision
-        place = {"folder": self.folder, "name": self.folder.name, "sweep": job.sweep and job.sweep.name}
-        self.logger = build("logger", job.config["logger"], run_id=known["id"], config=config, **place)
-        self.result = describe(job, **known)
-        if diff:
-            files.write_atomic(self.folder / (f"code-step{progress.step}.diff" if earlier else "code.diff"), diff)
-        files.write_atomic(self.folder / "metrics.jsonl", "".join(map(files.json_line, rows)))
-        done, total = progress.epoch * len(data.train) + progress.batch, progress.trainer.epochs * len(data.train)
-        self.console = Console(self.folder / "train.log", bool(job.sweep), total, done)
-        self.console.say("\n".join([model_summary(state.model), *data.notes, f"Device: {state.device}"]))
-        if earlier:
-            self.console.say(f"Continuing after {progress.epoch} epochs and {progress.batch} batches")
+            facts |= {key: earlier[key] for key in ("choices", "provenance", "setting")}
+            facts["resumes"] = [*earlier.get("resumes", []), origin | {"step": self.progress.step}]
+        return facts
 
     def _run_id(self) -> str:
         """One id for the folder's whole life. Under `wandb agent`, the agent has chosen it."""
-        if (self.folder / "result.json").exists() and (stored := files.read_result(self.folder).get("id")):
-            return stored
-        return os.environ.get("WANDB_RUN_ID", "") * ("WANDB_SWEEP_ID" in os.environ) or secrets.token_hex(5)
+        if (self.folder / "result.json").exists():
+            stored_id = files.read_result(self.folder).get("id")
+            if stored_id:
+                return stored_id
+        if "WANDB_SWEEP_ID" in os.environ and os.environ.get("WANDB_RUN_ID"):
+            return os.environ["WANDB_RUN_ID"]
+        return secrets.token_hex(5)
 
-    def _rows_up_to(self, checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+    def _start_logger(self, facts: Result, precision: str) -> NoLogger:
+        config = redact(self.job.config)
+        config |= {"choices": facts["choices"], "setting": facts["setting"], "precision": precision}
+        return build(
+            "logger",
+            self.job.config["logger"],
+            folder=self.folder,
+            run_id=facts["id"],
+            name=self.folder.name,
+            config=config,
+            sweep=self.job.sweep.name if self.job.sweep else None,
+        )
+
+    def _rows_up_to(self, checkpoint: Checkpoint) -> list[dict[str, Any]]:
         """Also redoes what a kill may have cut off just after last.pt: best.pt, and the epoch's row."""
-        progress, rows = self.progress, files.read_metrics(self.folder)
+        progress = self.progress
+        rows = files.read_metrics(self.folder)
         rows = [row for row in rows if row["step"] <= progress.step and row.get("epoch", 0) <= progress.epoch]
-        if progress.epoch and not progress.batch:
-            if not rows or rows[-1].get("epoch") != progress.epoch:
+        if not progress.inside_epoch:
+            if not any(row.get("epoch") == progress.epoch for row in rows):
                 rows.append(progress.latest | {"epoch_seconds": checkpoint["epoch_seconds"]})
-            if progress.best["epoch"] == progress.epoch:
-                self.save(checkpoint, ["best"])
+            if progress.latest_is_best:
+                checkpoints.save(self.folder, checkpoint, ["best"])
         return rows
+
+    def _opening_lines(self, state: State, continues: bool) -> list[str]:
+        progress = self.progress
+        lines = [model_summary(state.model), *self.data.notes, f"Device: {state.device}"]
+        if progress.max_steps or progress.val_every_steps:
+            every = min(progress.val_every_steps or progress.steps_per_pass, progress.total_steps)
+            passes = progress.total_steps / progress.steps_per_pass
+            lines.append(f"Steps: {progress.total_steps:,} ({passes:.3g} passes), with an epoch row every {every:,}")
+        if not state.scheduler.is_constant:
+            lines.append(f"Scheduler: {state.scheduler}")
+        if continues and progress.val_every_steps:
+            lines.append(f"Continuing after {progress.step} steps")
+        elif continues:
+            lines.append(f"Continuing after {progress.passes} epochs and {progress.batch} batches")
+        return lines
 
     def log(self, row: dict[str, Any]) -> None:
         with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
             file.write(files.json_line(row))
         self.logger.log(row)
 
-    def save(self, checkpoint: dict[str, Any], names: list[str]) -> None:
-        checkpoints.save(self.folder, checkpoint, names)
+    def log_step(self, logged: dict[str, float], measured: dict[str, float], seconds: float) -> None:
+        """What the loop logs replaces what `run` measured: a loop that clips knows the norm before clipping."""
+        progress = self.progress
+        self.log({"step": progress.step} | {f"batch/{name}": value for name, value in (measured | logged).items()})
+        epoch = f"epoch {progress.epoch + 1}/{progress.total_epochs}"
+        if progress.max_steps or progress.val_every_steps:
+            position = f"step {progress.step}/{progress.total_steps}"
+        else:
+            position = f"batch {progress.batch}/{progress.batches_per_pass}"
+        self.console.step(epoch, position, {"loss": logged["loss"]} if "loss" in logged else logged, seconds)
 
-    def end(self, exit_code: int, test_metrics: dict[str, float], **facts: Any) -> dict[str, Any]:
+    def log_epoch(self, seconds: float) -> None:
+        progress = self.progress
+        self.log(progress.latest | {"epoch_seconds": seconds})
+        brief = dict(progress.latest)
+        if progress.monitor != "val/balanced_accuracy":
+            brief.pop("val/balanced_accuracy", None)
+        self.console.say(f"epoch {progress.epoch}/{progress.total_epochs}  {format_metrics(brief)}  {seconds:.2f}s")
+
+    def log_images(self, name: str, images: Tensor | np.ndarray) -> None:
+        path = pictures.save_images(self.folder, name, self.progress.step, images)
+        self.logger.log_image(name, path, self.progress.step)
+
+    def log_histogram(self, name: str, values: Tensor | np.ndarray) -> None:
+        counts, edges = pictures.save_histogram(self.folder, name, self.progress.step, values)
+        self.logger.log_histogram(name, counts, edges, self.progress.step)
+
+    def end(self, exit_code: int, test_metrics: dict[str, float], **facts: Any) -> Result:
         best = self.progress.best
         metrics = files.finite({name: value for name, value in best.items() if "/" in name} | test_metrics)
         self.result |= {"metrics": metrics, "best_epoch": best.get("epoch"), "epochs": self.progress.epoch, **facts}
+        if best:
+            self.result["monitor"] = self.progress.monitor if self.progress.monitor in best else None
         self.console.bar.close()
         try:
             files.write_atomic(self.folder / "curves.png", curves_png(files.read_metrics(self.folder), self.result))
             files.write_result(self.folder, self.result)
         finally:
-            uploads = {
-                "samples": self.data.examples,
-                "weights": {"best.pt": checkpoints.path_of(self.folder, "best")},
-                "code": {name: path for name, (path, _) in code_files(self.job.config).items()},
-            }
             summary = best | metrics | {"status": self.result["status"]}
-            if note := self.logger.finish(summary, exit_code, {} if exit_code else uploads):
+            note = self.logger.finish(summary, exit_code, {} if exit_code else self._uploads())
+            if note:
                 with suppress(OSError):
                     self.console.say(note)
         return self.result
 
-
-class NoWriter:
-    """For every rank but the first: any call does nothing."""
-
-    def __getattr__(self, _: str) -> "NoWriter":
-        return self
-
-    def __call__(self, *_: Any, **__: Any) -> None:
-        pass
+    def _uploads(self) -> dict[str, Any]:
+        """What the logger may be asked to upload."""
+        return {
+            "samples": self.data.examples,
+            "weights": {"best.pt": checkpoints.path_of(self.folder, "best")},
+            "code": {name: file.path for name, file in code_files(self.job.config).items()},
+        }

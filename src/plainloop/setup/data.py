@@ -2,31 +2,35 @@
 
 import json
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from plainloop import metrics
 from plainloop.base import ranks
 from plainloop.base.errors import UserError
+from plainloop.base.randomness import seed_everything
 from plainloop.base.settings import Splitting, Task
-from plainloop.config.checks import node_of, splitting_of, trainer_of
-from plainloop.config.instantiate import Config, build, target_of
-from plainloop.data.pipeline.batches import Batches, Data
+from plainloop.config.checks import ignore_index_in, node_of, splitting_of, task_in, trainer_of
+from plainloop.config.instantiate import Config, build
+from plainloop.data.pipeline.batches import Data, Split
 from plainloop.data.pipeline.prepare import Prepared, prepare
-from plainloop.data.pipeline.stores import Store
+from plainloop.data.pipeline.stores import Store, TensorStore
 from plainloop.data.source import Source
-from plainloop.data.spec import Spec
-from plainloop.device import Device, seed_everything
-from plainloop.losses import task_of
+from plainloop.data.spec import Normalize, Spec
+from plainloop.device import Device
 
 SMALL_DATA_VALUES = 2**24  # up to here, inputs are normalised once instead of in each step
+EXAMPLES = 16
 
 
 def load_data(config: Config, reuse: bool = False) -> Prepared:
     """With `reuse`, a process keeps the last data set for the next job."""
-    task = task_of(target_of("loss", config["loss"]))
+    node = json.dumps(node_of(config, "data"))  # as text, it can be a cache's key
     try:
-        return _prepared(json.dumps(node_of(config, "data")), task, splitting_of(config))
+        return _prepared(node, task_in(config), ignore_index_in(config), splitting_of(config))
     finally:
         if not reuse:
             forget_data()
@@ -38,41 +42,78 @@ def forget_data() -> None:
 
 
 @lru_cache(maxsize=1)
-def _source(node: str, task: Task) -> Source:
+def _source(node: str, task: Task, ignore_index: int) -> Source:
     seed_everything(0)  # a source that draws random numbers gives every run the same samples
-    return build("data", json.loads(node), task=task)
+    return build("data", json.loads(node), task=task, ignore_index=ignore_index)
 
 
 @lru_cache(maxsize=1)
-def _prepared(node: str, task: Task, splitting: Splitting) -> Prepared:
-    return prepare(_source(node, task), task, splitting)
+def _prepared(node: str, task: Task, ignore_index: int, splitting: Splitting) -> Prepared:
+    return prepare(_source(node, task, ignore_index), task, splitting, ignore_index)
 
 
 def make_data(config: Config, prepared: Prepared, spec: Spec, device: Device) -> Data:
-    trainer, size = trainer_of(config), int(config["data"]["batch_size"])
-    if ranks.COUNT > 1 and not prepared.store.resumable:
-        raise UserError("An iterable dataset cannot be divided among ranks. Run it without torchrun.")
-    store, rows = prepared.store.to(device), prepared.rows
+    trainer = trainer_of(config)
+    batch_size = int(config["data"]["batch_size"])
+    rows = prepared.rows
     if trainer.max_batches:
-        rows = {name: _spread(part, trainer.max_batches * size) for name, part in rows.items()}
-    augment = build("augment", config["augment"], spec=spec)
-    train = Batches(store, rows["train"], size, spec, device.where, config["seed"], augment)
-    examples = train.examples
-    if not augment and store.where.type == device.where.type and store.values <= SMALL_DATA_VALUES:
-        store, spec = Store(train.normalize(store.inputs), store.targets), replace(spec, mean=None)
-        train = replace(train, store=store, spec=spec)
-    val, test = (  # without gradients, a batch of twice the size needs less memory than training does
-        Batches(store, rows[name], 2 * size, spec, device.where)
-        for name in ("train" if trainer.overfit else "val", "test")
-    )
-    return Data(train, val, test, make_metrics(config, spec), prepared.fingerprints, prepared.notes, examples)
+        rows = {name: _spread(part, trainer.max_batches * batch_size) for name, part in rows.items()}
+
+    raw_store = prepared.store(spec)
+    if ranks.COUNT > 1 and not raw_store.indexed:
+        raise UserError("An iterable dataset cannot be divided among ranks. Run it without torchrun.")
+    augment = build("augment", config["augment"], spec=spec) or None  # it is false if it changes nothing
+    normalize: Normalize | None = Normalize(spec).to(device.where)
+    store = raw_store
+    if normalize and isinstance(store, TensorStore) and device.has_room_for(store.inputs.nbytes):
+        inputs = store.inputs.to(device.where)  # so that no batch is copied from the host
+        if augment is None and inputs.numel() <= SMALL_DATA_VALUES:
+            inputs = normalize(inputs)
+            normalize = None
+        store = TensorStore(inputs, store.targets.to(device.where))
+
+    train = Split(store, rows["train"], batch_size, spec, device.where, normalize, augment=augment, seed=config["seed"])
+    # Without gradients, a batch of twice the size needs less memory than training does.
+    test = Split(store, rows["test"], 2 * batch_size, spec, device.where, normalize, make_metrics(config, spec))
+    val = replace(test, rows=rows["train"] if trainer.overfit else rows["val"])
+    examples = partial(_examples, raw_store, rows["train"][:EXAMPLES], spec)
+    return Data(train, val, test, spec, prepared.fingerprints, list(prepared.notes), examples)
 
 
 def make_metrics(config: Config, spec: Spec) -> dict[str, metrics.Metric]:
-    own = {name: build(f"metrics.{name}", node | {"_partial_": True}) for name, node in config["metrics"].items()}
-    return metrics.BY_TASK[spec.task] | own
+    """The functions of a whole split. The built-in scores of tokens and pixels come from counts instead."""
+    found = {} if spec.per_element else dict(metrics.BY_TASK[spec.task])
+    for name, node in config["metrics"].items():
+        found[name] = build(f"metrics.{name}", node | {"_partial_": True})
+    return found
 
 
-def _spread(rows: Any, count: int) -> Any:
+def class_counts(prepared: Prepared, spec: Spec) -> Tensor | None:
+    """How many training samples, tokens or pixels each class has."""
+    if not spec.classes:
+        return None
+    rows = torch.from_numpy(prepared.rows["train"])
+    if not spec.per_element:
+        return torch.as_tensor(prepared.targets)[rows].bincount(minlength=spec.num_outputs)
+    counts = torch.zeros(spec.num_outputs, dtype=torch.int64)
+    for _, targets in prepared.store(spec).load(rows.split(64), seed=()):
+        labels = targets.long()
+        counts += labels[labels != spec.ignore_index].bincount(minlength=spec.num_outputs)
+    return counts
+
+
+def _spread(rows: np.ndarray, count: int) -> np.ndarray:
     """Evenly spaced rows: the first ones may all be of one class."""
-    return rows[:: max(1, len(rows) // count)][:count]
+    stride = max(1, len(rows) // count)
+    return rows[::stride][:count]
+
+
+def _examples(store: Store, rows: np.ndarray, spec: Spec) -> list[tuple[Tensor, str]]:
+    """Raw samples with their labels; images as bytes."""
+    inputs, targets = next(store.load([torch.from_numpy(rows)], seed=()))
+    if spec.white:
+        inputs = (inputs * (255 / spec.white)).byte()
+    values = spec.in_target_units(targets).tolist()
+    if spec.classes and not spec.per_element:
+        return [(sample, spec.classes[value]) for sample, value in zip(inputs, values)]
+    return [(sample, str(value)[:200]) for sample, value in zip(inputs, values)]

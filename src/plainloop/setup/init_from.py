@@ -1,30 +1,118 @@
-"""`init_from=RUN`: start a new run from another run's best weights."""
+"""`init_from=RUN`: start a new run from another run's best weights, or from some of them."""
 
 from pathlib import Path
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from plainloop.base import ranks
-from plainloop.base.errors import UserError
+from plainloop.base.errors import UserError, suggest
 from plainloop.data.spec import Spec
 from plainloop.runs import checkpoints
 
+Weights = dict[str, Any]
+LISTED = 8
 
-def start_from(model: nn.Module, spec: Spec, run: Path) -> str:
-    """Load the weights. If the classes differ, the last linear layer stays new. Returns a line for the user."""
-    checkpoint, own = ranks.from_first(lambda: checkpoints.load(run, "best")), model.state_dict()
-    weights, old = dict(checkpoint["model"]), checkpoint["data"]
-    new_head = (old["task"], old["classes"], old["num_outputs"]) != (spec.task, spec.classes, spec.num_outputs)
-    if new_head:
-        heads = [name for name, layer in model.named_modules() if getattr(layer, "out_features", 0) == spec.num_outputs]
-        weights |= {key: value for key, value in own.items() if key.rpartition(".")[0] in heads[-1:]}
-    misfits = [
-        key for key in own | weights if key not in own or key not in weights or own[key].shape != weights[key].shape
-    ]
+
+def start_from(model: nn.Module, spec: Spec, run: Path, layers: list[str] | dict[str, str] | None) -> str:
+    """Load the weights whose names the two models share, or the given `layers`. Returns what to tell the user."""
+    checkpoint = ranks.from_first(lambda: checkpoints.load(run, "best"))
+    stored: Weights = checkpoint["model"]
+    own: Weights = model.state_dict()
+
+    if layers:
+        sources = _chosen_layers(own, stored, layers if isinstance(layers, dict) else dict(zip(layers, layers)))
+    else:
+        sources = {name: name for name in own if name in stored}
+        if _has_other_outputs(Spec(**checkpoint["data"]), spec):
+            head = _last_layer(model, spec.num_outputs)
+            sources = {name: source for name, source in sources.items() if _layer_of(name) != head}
+    if not sources:
+        raise UserError(
+            f"init_from={run}: the two models share no layer's name. This one has {_listed(list(own), own)}; that one "
+            f"has {_listed(list(stored), stored)}. Pair them with init_layers={{HERE:THERE}}."
+        )
+
+    misfits = [name for name, source in sources.items() if _shape(own[name]) != _shape(stored[source])]
     if misfits:
         raise UserError(
-            f"init_from={run}: its weights do not fit this model ({', '.join(misfits[:4])}). "
-            "Use that run's model settings, and inputs of the same shape."
+            f"init_from={run}: its weights do not fit this model ({', '.join(misfits[:4])}). Use that run's model "
+            "settings and inputs of the same shape, or load only some layers with init_layers=[NAME]."
         )
-    model.load_state_dict(weights)
-    return f"Starting from the weights of {run}" + ", with a new head" * new_head
+    own.update({name: stored[source] for name, source in sources.items()})
+    model.load_state_dict(own)
+
+    lines = [f"Starting from the weights of {run}", f"  loaded: {_listed(list(sources), own)}"]
+    new = [name for name in own if name not in sources]
+    if new:
+        lines.append(f"  new: {_listed(new, own)}")
+    unused = [name for name in stored if name not in set(sources.values())]
+    if unused:
+        lines.append(f"  not used: {_listed(unused, stored)}")
+    return "\n".join(lines)
+
+
+def _chosen_layers(own: Weights, stored: Weights, layers: dict[str, str]) -> dict[str, str]:
+    """For each of this model's weights in the chosen layers, its name in the stored model."""
+    sources = {}
+    for own_layer, stored_layer in layers.items():
+        names = [name for name in own if _is_inside(name, own_layer)]
+        if not names:
+            raise UserError(f"init_layers: this model has no weights in {own_layer}. {suggest(own_layer, _parts(own))}")
+        for name in names:
+            rest = name.removeprefix(own_layer).removeprefix(".")
+            source = f"{stored_layer}.{rest}".strip(".")
+            if source not in stored:
+                raise UserError(
+                    f"init_layers: that run's model has no {source}. {suggest(stored_layer, _parts(stored))}"
+                )
+            sources[name] = source
+    return sources
+
+
+def _has_other_outputs(old: Spec, new: Spec) -> bool:
+    if "other" in (old.task, new.task) and old.task == new.task:
+        return False
+    return (old.task, old.classes, old.num_outputs) != (new.task, new.classes, new.num_outputs)
+
+
+def _last_layer(model: nn.Module, num_outputs: int) -> str | None:
+    """The last linear layer or convolution with as many outputs as the data needs."""
+    found = None
+    for name, layer in model.named_modules():
+        if num_outputs in (getattr(layer, "out_features", None), getattr(layer, "out_channels", None)):
+            found = name
+    return found
+
+
+def _shape(value: object) -> tuple[int, ...] | None:
+    return tuple(value.shape) if isinstance(value, Tensor) else None
+
+
+def _layer_of(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _is_inside(name: str, layer: str) -> bool:
+    return layer in ("", name) or name.startswith(f"{layer}.")
+
+
+def _parts(weights: Weights) -> list[str]:
+    return list(dict.fromkeys(name.partition(".")[0] for name in weights))
+
+
+def _listed(names: list[str], weights: Weights) -> str:
+    """The largest layers that hold these weights and no others: `encoder`, rather than each of its weights."""
+    chosen = set(names)
+    with_others = {layer for name in weights if name not in chosen for layer in _enclosing(name)}
+    layers = [next(layer for layer in _enclosing(name) if layer not in with_others) for name in names]
+    layers = list(dict.fromkeys(layers))
+    if len(layers) > LISTED:
+        return f"{', '.join(layers[:LISTED])} and {len(layers) - LISTED} more"
+    return ", ".join(layers)
+
+
+def _enclosing(name: str) -> list[str]:
+    """a.b.weight gives a, a.b and a.b.weight."""
+    words = name.split(".")
+    return [".".join(words[:count]) for count in range(1, len(words) + 1)]

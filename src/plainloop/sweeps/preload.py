@@ -9,3 +9,5 @@ os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check starts CUDA
 with quick_imports():
     for name in ("plainloop.training.train", "plainloop.sweeps.worker", "wandb", "matplotlib.figure"):
         import_module(name)
+    torch = import_module("torch")
+    torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports torch's compiler

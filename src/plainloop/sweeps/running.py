@@ -72,6 +72,6 @@ def compare_and_publish(run_folders: list[Path], sweep_folder: Path, first_job: 
         raise SweepFailed(
             f"{refused} folders hold runs on other data, so there is no leaderboard. Choose another name."
         )
-    comparison = compare(run_folders, sweep_folder)
+    comparison = compare(run_folders, sweep_folder, first_job.config_dirs)
     publish(comparison, sweep_folder, first_job.config["logger"])
     return comparison

@@ -11,6 +11,7 @@ from pydantic import PositiveInt
 
 from plainloop.base.errors import SweepFailed, UserError, optional
 from plainloop.base.settings import Seed
+from plainloop.config.defaults import CONF
 from plainloop.config.instantiate import arguments
 from plainloop.config.job import Job, job_name
 from plainloop.runs import files
@@ -52,7 +53,7 @@ def sweep(
     with launching(config, folder, make_launcher) as launcher:
         base_job = launcher.check(search_jobs.to_check())[0]
         monitor = _validation_monitor(base_job.config)
-        study = _start_study(folder, search, base_job.config)
+        study = _start_study(folder, search, base_job)
 
         print(f"{search.trials} trials in {shown(folder)}", flush=True)
         trials_view = _run_trials(launcher, search_jobs, study, monitor)
@@ -128,17 +129,17 @@ def _read_search(config: DictConfig, composer: Composer, overrides: list[str]) -
 
 def _validation_monitor(config: dict[str, Any]) -> str:
     monitor = config["trainer"]["monitor"]
-    if config["data"]["val_size"] == 0 or not monitor.startswith("val/"):
+    if config["data"]["val_size"] == 0 or monitor is None or not monitor.startswith("val/"):
         raise UserError("A search needs a validation metric. Set data.val_size above 0, and trainer.monitor=val/...")
     return monitor
 
 
-def _start_study(folder: Path, search: Search, config: dict[str, Any]) -> "Study":
+def _start_study(folder: Path, search: Search, base_job: Job) -> "Study":
     from optuna.samplers import TPESampler
 
-    maximize = config["trainer"]["monitor_mode"] == "max"
+    maximize = base_job.config["trainer"]["monitor_mode"] == "max"
     study = open_study(open_storage(folder), direction="maximize" if maximize else "minimize")
-    require_same_search(study, config, search.space)
+    require_same_search(study, base_job, search.space)
     seed = search.sampler_seed + 1000 * len(study.trials)  # or a continued search would propose its first trials again
     # constant_liar keeps parallel trials apart, by counting the running ones as bad.
     study.sampler = TPESampler(seed=seed, constant_liar=True, multivariate=True)
@@ -181,10 +182,15 @@ def _write_experiment(search_folder: Path, run_folder: Path) -> None:
     choices = files.read_result(run_folder)["choices"]
     groups = [group for group in choices if group in config and group not in ("device", "logger")]
     experiment = {"defaults": [{f"override /{group}": choices[group]} for group in groups]}
-    for key in [*groups, "trainer", "metrics", "init_from"]:
+    for key in [*groups, "trainer", "metrics", "init_from", "init_layers"]:
         experiment[key] = config[key]
 
     config_dir = search_folder / "conf"
+    for group in groups:
+        option = Path(group, f"{choices[group]}.yaml")
+        if not (CONF / option).exists():  # the user's own. Hydra takes only one --config-dir, so it must be in this one
+            (config_dir / group).mkdir(parents=True, exist_ok=True)
+            files.write_atomic(config_dir / option, files.to_yaml(config[group]))
     path = config_dir / "experiment" / "winner.yaml"
     path.parent.mkdir(parents=True, exist_ok=True)
     files.write_atomic(path, "# @package _global_\n" + files.to_yaml(experiment))

@@ -143,8 +143,8 @@ def _has_ended(job: Job) -> bool:
     earlier = earlier_result(job.folder)
     if earlier is None or earlier["status"] not in ("finished", "diverged"):
         return False
-    stored_config = files.read_config(job.folder)
-    return stored_config["trainer"]["epochs"] == job.config["trainer"]["epochs"]
+    stored = files.read_config(job.folder)["trainer"]
+    return all(stored.get(key) == job.config["trainer"][key] for key in ("epochs", "max_steps"))
 
 
 def _outcome(queued: QueuedJob) -> Outcome:

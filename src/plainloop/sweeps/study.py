@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from plainloop.base.errors import UserError
 from plainloop.base.redact import redact
+from plainloop.config.job import Job
+from plainloop.runs.folder import comparable
 from plainloop.runs.identity import changed_settings, code_hashes
 from plainloop.sweeps.worker import Outcome
 
@@ -37,18 +39,18 @@ def open_study(storage: "JournalStorage", direction: Literal["minimize", "maximi
     )
 
 
-def require_same_search(study: "Study", config: dict[str, Any], space: dict[str, Any]) -> None:
+def require_same_search(study: "Study", job: Job, space: dict[str, Any]) -> None:
     """Trials of another config, space or code would be ranked against these."""
-    current = redact(config)
+    config = job.config
+    current = redact(comparable(config, job))
     current["space"] = json.dumps(space)
     if not config["accept_code_change"]:
         current["code"] = code_hashes(config)
     if "search" not in study.user_attrs:
         study.set_user_attr("search", current)
 
-    stored = study.user_attrs["search"]
-    comparable = {key: stored.get(key) for key in current}
-    changed_keys = list(changed_settings(comparable, current))
+    stored = comparable(study.user_attrs["search"], job)
+    changed_keys = list(changed_settings({key: stored.get(key) for key in current}, current))
     if changed_keys:
         raise UserError(f"This folder holds a search with another {', '.join(changed_keys[:8])}. Choose another name.")
 

@@ -18,11 +18,12 @@ from typing import Any
 from plainloop.base.environment import environment
 from plainloop.base.errors import UserError
 from plainloop.base.redact import redact
-from plainloop.config.job import PACKAGE, Job
-from plainloop.runs import files
+from plainloop.config.defaults import PACKAGE
+from plainloop.config.job import Job
 from plainloop.runs.folder import earlier_result, explain, record_failure
 from plainloop.runs.identity import settings_of
 from plainloop.runs.loggers import WandbLogger
+from plainloop.runs.stored import config_with_added_keys
 
 
 @dataclass
@@ -68,12 +69,11 @@ def stop() -> None:
 
 def checked(jobs: list[Job]) -> list[Job]:
     """Refuse a bad config, or a folder that holds another run, before any job starts."""
-    from plainloop.config.checks import check
-    from plainloop.training.train import earlier_run
+    from plainloop.training.train import check_job, earlier_run
 
-    folders = _folders_by_identity(jobs[0].folder.parent)
+    folders = _folders_by_identity(jobs[0].folder.parent, jobs[0].config_dirs)
     for job in jobs:
-        check(job.config)
+        check_job(job)
         if not job.folder.exists():  # the same settings, typed another way, keep their folder
             identity = _identity(redact(job.config))  # a stored config has its secrets masked
             job.folder = folders.setdefault(identity, job.folder)
@@ -87,11 +87,11 @@ def _identity(config: dict[str, Any]) -> str:
     return repr(settings) + repr(config["data"].get("path"))
 
 
-def _folders_by_identity(parent: Path) -> dict[str, Path]:
+def _folders_by_identity(parent: Path, config_dirs: list[Path]) -> dict[str, Path]:
     folders = {}
     for path in parent.glob("*/config.yaml"):
         with suppress(UserError, KeyError):  # a damaged config, or one that is not a run's
-            config = files.read_config(path.parent)
+            config = config_with_added_keys(path.parent, config_dirs)
             folders[_identity(config)] = path.parent
     return folders
 
@@ -139,8 +139,7 @@ def run(job: Job, slot: int = 0, server_down: bool = False) -> Outcome:
         status = getattr(error, "run_status", "failed")  # Diverged, Refused and Interrupted name their own
         if status == "failed":
             record_failure(job, error)
-        message, _ = explain(error)
-        first_line = message.partition("\n")[0]
+        first_line, _, _ = explain(error).line.partition("\n")
         return Outcome(status, error=first_line)
     if result == result_before:
         return Outcome("skipped", result)

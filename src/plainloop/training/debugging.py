@@ -7,13 +7,13 @@ from pathlib import Path
 import torch
 
 from plainloop.base import ranks
-from plainloop.base.settings import Trainer
+from plainloop.base.settings import RunSettings
 
 
 @contextmanager
-def debugging(trainer: Trainer, folder: Path, say: Callable[[str], None]) -> Iterator[None]:
+def debugging(trainer: RunSettings, folder: Path, say: Callable[[str], None]) -> Iterator[None]:
     with torch.autograd.set_detect_anomaly(trainer.detect_anomaly):
-        if not (trainer.profile and ranks.FIRST):
+        if not trainer.profile or not ranks.FIRST:
             yield
             return
         with torch.profiler.profile() as profile:

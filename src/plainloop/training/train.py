@@ -1,72 +1,164 @@
 """One run, from config to result."""
 
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from typing import Any
 
 from plainloop.base import ranks
 from plainloop.base.errors import Diverged, UserError, disk_errors
-from plainloop.build import assemble, make_device
-from plainloop.config.checks import check, schedule_spans_run
+from plainloop.base.settings import Trainer
+from plainloop.build import build_state, make_device, make_loop_settings
+from plainloop.config.checks import check, schedule_spans_run, trainer_of
+from plainloop.config.instantiate import Config, named_parameters, target_of
 from plainloop.config.job import Job
 from plainloop.data.pipeline.prepare import Prepared
+from plainloop.data.spec import Spec
 from plainloop.device import ALL_THREADS
-from plainloop.loop import fit
+from plainloop.loop import evaluate
+from plainloop.metrics import MODES
 from plainloop.runs import checkpoints
 from plainloop.runs.console import outcome
-from plainloop.runs.evaluation import evaluate
-from plainloop.runs.folder import earlier_result, locked, require_same_data, require_same_run, shown
+from plainloop.runs.folder import Result, earlier_result, locked, require_same_data, require_same_run, shown
+from plainloop.runs.guards import Guards
 from plainloop.runs.recorder import Recorder
+from plainloop.runs.run import Run
+from plainloop.runs.state import Checkpoint, State
+from plainloop.runs.unread import arguments_read, moved_settings, refuse_unreadable
+from plainloop.runs.validation import score
 from plainloop.setup.data import load_data
 from plainloop.training.debugging import debugging
 
 
-def train(job: Job) -> dict[str, Any]:
+def train(job: Job) -> Result:
     """Start the run in `job.folder`, continue it, or return its result if it has finished."""
-    with disk_errors(), ranks.joined(), locked(job.folder) if ranks.FIRST else nullcontext():
-        config = job.config
-        check(config)
-        earlier, extends = ranks.from_first(lambda: earlier_run(job))
+    with disk_errors(), ranks.joined(), ExitStack() as stack:
+        if ranks.FIRST:
+            stack.enter_context(locked(job.folder))
+        check_job(job)
+        earlier, makes_longer = ranks.from_first(lambda: earlier_run(job))
         prepared = _load_on_every_rank(job)
         if earlier:
             require_same_data(job.folder, earlier, prepared.fingerprints)
             if earlier["status"] == "diverged":
                 raise Diverged(earlier["error"])
-            if earlier["status"] == "finished" and not extends:
+            if earlier["status"] == "finished" and not makes_longer:
                 if ranks.FIRST and not job.sweep:
                     print(f"This run has already finished.\n{outcome(earlier, shown(job.folder))}")
                 return earlier
-
-        device = make_device(config["device"] | _kept(config["device"], earlier), prepared.spec)
-        state, data = assemble(config, prepared, device, fresh=not earlier)
-        trainer, recorder, scores = state.progress.trainer, Recorder(job, state, data), {}
-        with recorder.recording(earlier):
-            with debugging(trainer, job.folder, recorder.say):
-                fit(state, data, trainer, recorder)
-            if trainer.test and data.test:
-                state.load_weights(ranks.from_first(lambda: checkpoints.load(job.folder, "best")))
-                scores = evaluate(state.average.model, state.criterion, data.test, device, data.metrics, "test/")
-        return recorder.finish(scores)
+        return _train(job, prepared, earlier)
 
 
-def earlier_run(job: Job) -> tuple[dict[str, Any] | None, bool]:
-    """The result of the run that the folder holds, and whether the job adds epochs. Refuses any other run."""
+def check_job(job: Job) -> None:
+    """Everything that can be refused without reading the data."""
+    check(job.config)
+    refuse_unreadable(moved_settings(job), job.config, target_of("loop", job.config["loop"]))
+
+
+def earlier_run(job: Job) -> tuple[Result | None, bool]:
+    """The result of the run that the folder holds, and whether the job makes it longer. Refuses any other run."""
     earlier = earlier_result(job.folder)
-    return earlier, bool(earlier and require_same_run(job, earlier, extendable=not schedule_spans_run(job.config)))
+    if earlier is None:
+        return None, False
+    return earlier, require_same_run(job, earlier, extendable=not schedule_spans_run(job.config["scheduler"]))
+
+
+def _train(job: Job, prepared: Prepared, earlier: Result | None) -> Result:
+    config = job.config
+    fit = target_of("loop", config["loop"])
+    loop_uses = arguments_read(fit)
+    checkpoint = _last_checkpoint(job) if earlier else None
+    spec = _spec_for(config, prepared, checkpoint)
+    device = make_device(_device_settings(config["device"], earlier), spec, loop_uses)
+    device.configure_process()
+
+    trainer = trainer_of(config)
+    state = build_state(config, trainer, prepared, spec, device, loop_uses, fresh=not earlier)
+    state.unread_settings = moved_settings(job)
+    _require_validation_split(state, trainer)
+    loop_settings = make_loop_settings(config["loop"], spec, fresh=not earlier)
+
+    guards = Guards(state, trainer)
+    recorder = Recorder(job, state, guards, checkpoint)
+    del checkpoint  # so that its memory is free once it has been restored
+    with recorder.recording(earlier):
+        run = Run(state, recorder, guards, evaluate)
+        with debugging(trainer, job.folder, recorder.say), guards.watching():
+            fit(**_arguments_for(fit, run, state, trainer) | loop_settings)
+            run.end()
+        test_metrics = _test(job, state) if trainer.test else {}
+    return recorder.finish(test_metrics)
+
+
+def _arguments_for(fit: Callable[..., Any], run: Run, state: State, trainer: Trainer) -> dict[str, Any]:
+    available = {
+        "run": run,
+        "data": state.data,
+        "model": state.across_ranks(state.model),
+        "criterion": state.across_ranks(state.criterion, find_unused_parameters=True),
+        "optimizer": state.optimizer,
+        "scheduler": state.scheduler,
+        "device": state.device,
+        "trainer": trainer,
+    }
+    return {name: value for name, value in available.items() if name in named_parameters(fit)}
+
+
+def _test(job: Job, state: State) -> dict[str, float]:
+    """Score the test split, once, with the best weights."""
+    if not state.data.test or not state.scorable:
+        return {}
+    best = ranks.from_first(lambda: checkpoints.load(job.folder, "best"))
+    state.model.load_state_dict(best["model"])
+    state.criterion.load_state_dict(best["criterion"])
+    return score(state, state.model, state.data.test, evaluate, prefix="test/")
 
 
 def _load_on_every_rank(job: Job) -> Prepared:
     """The first rank goes first, so that only it downloads or builds a cache."""
-    first = load_data(job.config, reuse=bool(job.sweep)) if ranks.FIRST else None
-    expected = ranks.from_first(lambda: first and first.fingerprints)
-    prepared = first or load_data(job.config)
+    if ranks.FIRST:
+        prepared = load_data(job.config, reuse=job.sweep is not None)
+        ranks.from_first(lambda: prepared.fingerprints)
+        return prepared
+    expected: dict[str, str] = ranks.from_first(dict)
+    prepared = load_data(job.config)
     if prepared.fingerprints != expected:
         raise UserError(f"Rank {ranks.RANK} has read other data than rank 0. Give every node the same files.")
     return prepared
 
 
-def _kept(device: dict[str, Any], earlier: dict[str, Any] | None) -> dict[str, Any]:
+def _last_checkpoint(job: Job) -> Checkpoint:
+    checkpoint = ranks.from_first(lambda: checkpoints.load(job.folder, "last"))
+    if job.config["accept_code_change"]:
+        checkpoint["progress"]["left_early"] = False  # the edited loop may go further
+    return checkpoint
+
+
+def _spec_for(config: Config, prepared: Prepared, checkpoint: Checkpoint | None) -> Spec:
+    """A continued run keeps the preprocessing that it began with."""
+    if checkpoint:
+        return Spec(**asdict(prepared.spec) | checkpoint["data"])
+    takes = named_parameters(target_of("model", config["model"]))
+    return replace(prepared.spec, flatten="num_features" in takes and "input_shape" not in takes)
+
+
+def _device_settings(node: Config, earlier: Result | None) -> Config:
     """A continued run keeps its precision and, to stay bit-identical, its threads if this machine has them."""
     if not earlier:
-        return {}
+        return node
     first = earlier["provenance"]
-    return {"precision": first["precision"], "threads": device.get("threads") or min(first["threads"], ALL_THREADS)}
+    return node | {
+        "precision": first["precision"],
+        "threads": node.get("threads") or min(first["threads"], ALL_THREADS),
+    }
+
+
+def _require_validation_split(state: State, trainer: Trainer) -> None:
+    if not trainer.patience and not state.scheduler.watches_monitor:
+        return
+    split, _, name = (trainer.monitor or "").partition("/")
+    lacks_samples = split == "val" and name in MODES and state.scorable and not state.data.val
+    if lacks_samples or not trainer.monitor:
+        raise UserError(
+            "Early stopping and scheduler=plateau need data.val_size above 0, or trainer.monitor=train/loss."
+        )

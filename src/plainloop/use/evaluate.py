@@ -3,84 +3,113 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from plainloop.base.errors import UserError
 from plainloop.build import make_criterion
+from plainloop.data.pipeline.prepare import sample_name
+from plainloop.data.pipeline.targets import element_classes, label_range
+from plainloop.loop import evaluate
+from plainloop.losses import NoLoss
 from plainloop.reports.evaluation import Scored, report
 from plainloop.runs import files
 from plainloop.runs.console import format_metrics
-from plainloop.runs.evaluation import run_split
 from plainloop.runs.folder import same_data, shown
+from plainloop.runs.scores import Scorer
 from plainloop.setup.data import load_data, make_data, make_metrics
-from plainloop.use.inputs import read
+from plainloop.use.inputs import Chunk, read
 from plainloop.use.trained import Trained
 
 
 def evaluate_run(trained: Trained, source: Path | None, output: Path | None) -> None:
-    scored = _other_data(trained, source) if source else _own_split(trained)
-    if scored.predictions is not None:
-        own = make_metrics(trained.config, trained.spec)
-        outcome = torch.from_numpy(scored.predictions), torch.from_numpy(scored.targets)
-        scored.metrics |= {f"{scored.split}/{name}": float(metric(*outcome)) for name, metric in own.items()}
-    name = "evaluation-" + re.sub(r"\W+", "_", source.stem) if source else "evaluation"
-    path = output or trained.folder / f"{name}.html"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    files.write_atomic(path, report(scored, trained.spec, trained.folder, trained.result))
+    if source:
+        scored = _other_data(trained, source)
+        name = "evaluation-" + re.sub(r"\W+", "_", source.stem)
+    else:
+        scored = _own_split(trained)
+        name = "evaluation"
+
+    page = output or trained.folder / f"{name}.html"
+    page.parent.mkdir(parents=True, exist_ok=True)
+    files.write_atomic(page, report(scored, trained.spec, trained.folder, trained.result))
     if not output:
-        files.write_atomic(path.with_suffix(".json"), json.dumps(files.finite(scored.metrics), indent=2) + "\n")
-    print(f"{scored.title}\n{format_metrics(scored.metrics)}\nReport: {shown(path)}")
+        files.write_atomic(page.with_suffix(".json"), json.dumps(files.finite(scored.metrics), indent=2) + "\n")
+    print(f"{scored.title}\n{format_metrics(scored.metrics)}\nReport: {shown(page)}")
 
 
 def _own_split(trained: Trained) -> Scored:
-    config, device = trained.config, trained.device
-    prepared = load_data(config)
+    spec = trained.spec
+    prepared = load_data(trained.config)
     if not same_data(trained.result, prepared.fingerprints):
         raise UserError("This is not the data that the run was trained on. To score other data, give it as input=PATH.")
-    data = make_data(config, prepared, trained.spec, device)
-    split, batches = ("test", data.test) if data.test else ("val", data.val)
-    if not batches:
+    data = make_data(trained.config, prepared, spec, trained.device)
+    if data.test:
+        name = "test"
+        split = data.test
+        title = f"The test split, {len(split.rows):,} samples"
+    elif data.val:
+        name = "val"
+        split = data.val
+        title = f"The val split, {len(split.rows):,} samples (it chose the weights, so it flatters them)"
+    else:
         raise UserError("This run has no test or validation split. Give labelled data as input=PATH.")
-    criterion = make_criterion(config, trained.spec, prepared.class_counts).to(device.where)
+
+    criterion = make_criterion(trained.config, prepared, spec, fresh=False).to(trained.device.where)
+    if isinstance(criterion.loss, NoLoss):
+        raise UserError("This run has loss=none, so only its loop can score it. Its scores are in result.json.")
     criterion.load_state_dict(trained.checkpoint["criterion"])
-    losses, outcome = run_split(trained.model, criterion, batches, device, keep=bool(data.metrics))
-    rows = batches.rows
+    evaluation = evaluate(trained.model, criterion, split)
 
-    def name(i: int) -> str:
-        return f"sample {rows[i]}" if prepared.names is None else prepared.names[rows[i]]
+    def pictures_of(wanted: list[int]) -> dict[int, np.ndarray]:
+        images, _ = next(prepared.store(spec).load([torch.from_numpy(split.rows[wanted])], seed=()))
+        return dict(zip(wanted, images.numpy()))
 
-    def pictures(wanted: list[int]) -> dict[int, Any]:
-        return dict(zip(wanted, next(prepared.store.load([torch.from_numpy(rows[wanted])], ()))[0]))
-
-    title = f"The {split} split, {len(rows):,} samples" + " (it chose the weights, so it flatters them)" * (
-        split == "val"
-    )
-    metrics = {f"{split}/{part}": value for part, value in losses.items()}
-    return Scored(title, split, metrics, name, pictures, *(tensor.numpy() for tensor in outcome))
+    return Scored(title, name, evaluation, lambda index: sample_name(prepared.names, split.rows[index]), pictures_of)
 
 
 def _other_data(trained: Trained, path: Path) -> Scored:
     spec = trained.spec
     if spec.task == "other":
         raise UserError("A run whose loss has task='other' is scored only on its own split. Leave out input=.")
-    outputs, targets = [], []
+    scorer = Scorer(spec, make_metrics(trained.config, spec))
     names: list[str] = []
     for chunk in read(path, spec, trained.config["data"], labelled=True):
-        outputs.append(spec.in_target_units(trained.apply(trained.pipeline.logits, chunk.inputs)).numpy())
-        targets.append(chunk.targets if spec.classes else chunk.targets.reshape(outputs[-1].shape).astype(float))
-        names += chunk.names or [f"sample {len(names) + i}" for i in range(len(chunk.targets))]
+        _score_chunk(trained, chunk, scorer)
+        names += chunk.names or [f"sample {len(names) + index}" for index in range(len(chunk.targets))]
 
-    def pictures(wanted: list[int]) -> dict[int, Any]:
+    def pictures_of(wanted: list[int]) -> dict[int, np.ndarray]:
         """A second pass, so that the first need not keep every image."""
-        found: dict[int, Any] = {}
+        found = {}
         start = 0
         for chunk in read(path, spec, trained.config["data"], labelled=True):
-            found |= {i: chunk.inputs[i - start] for i in wanted if start <= i < start + len(chunk.targets)}
+            for index in wanted:
+                if start <= index < start + len(chunk.targets):
+                    found[index] = np.asarray(chunk.inputs[index - start])
             start += len(chunk.targets)
         return found
 
-    title = f"{path.name}, {len(names):,} samples"
-    return Scored(title, "input", {}, names.__getitem__, pictures, np.concatenate(outputs), np.concatenate(targets))
+    return Scored(
+        f"{path.name}, {len(names):,} samples", "input", scorer.result(), lambda index: names[index], pictures_of
+    )
+
+
+@torch.no_grad()
+def _score_chunk(trained: Trained, chunk: Chunk, scorer: Scorer) -> None:
+    spec = trained.spec
+    targets = np.asarray(chunk.targets)
+    if spec.per_element:
+        element_classes(*label_range(targets, spec.ignore_index), spec.classes)  # refuses a label that it never had
+    start = 0
+    for inputs in trained.batches_of(chunk.inputs):
+        output = trained.pipeline.logits(inputs).cpu()
+        batch_targets = targets[start : start + len(output)]
+        start += len(output)
+        if spec.classes:
+            shape = output.select(spec.class_dim, 0).shape
+            if batch_targets.size != shape.numel():
+                raise UserError(f"A sample's labels have the shape {targets.shape[1:]}, not {tuple(shape[1:])}.")
+            scorer.add({}, output, torch.tensor(batch_targets).long().reshape(shape))
+        else:
+            scorer.add_in_target_units(output, torch.tensor(batch_targets.astype(float)))

@@ -5,10 +5,12 @@ import logging
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.export import ExportedProgram
 
 from plainloop.base.errors import UserError, optional
 from plainloop.data.spec import Spec
@@ -16,44 +18,73 @@ from plainloop.runs.files import replacing, write_atomic
 from plainloop.runs.folder import shown
 from plainloop.use.trained import Trained
 
+TOLERANCE = 1e-3
+
 
 def export(trained: Trained, onnx: bool) -> None:
-    pipeline, spec, folder = trained.pipeline, trained.spec, trained.folder / "export"
+    spec = trained.spec
     if spec.several_inputs:
         raise UserError("export takes one input tensor, and this model takes several. Use torch.export on it directly.")
-    for parameter in pipeline.parameters():
+    for parameter in trained.pipeline.parameters():
         parameter.data = parameter.data.contiguous()  # the file format expects the usual layout
-    free_batch = ({0: torch.export.Dim.DYNAMIC},)
-    program = torch.export.export(pipeline, (_example(spec, 4),), dynamic_shapes=free_batch)
+    example = _example(spec, size=4)
+    any_batch_size = ({0: torch.export.Dim.DYNAMIC},)
+    program = torch.export.export(trained.pipeline, (example,), dynamic_shapes=any_batch_size)
+
+    folder = trained.folder / "export"
     folder.mkdir(exist_ok=True)
-
-    def verify(name: str, exported: Callable[[Tensor], Any]) -> None:
-        worst = 0.0
-        for inputs in (_example(spec, size) for size in (1, 3, 17)):
-            expected, found = pipeline(inputs).detach(), torch.as_tensor(exported(inputs)).detach()
-            worst = max(worst, ((found - expected).abs().max() / expected.abs().max()).nan_to_num(1).item())
-        if worst > 1e-3:
-            raise UserError(f"{name} was not kept: it differs from the model by {worst:.2g}. Is eval mode random?")
-        print(f"Wrote {shown(folder / name)}; at batch sizes 1, 3 and 17 it is within {worst:.1g} of the model")
-
-    with replacing(folder / "model.pt2") as path:
-        with path.open("wb") as file:
-            torch.export.save(program, file)
-        with path.open("rb") as saved:
-            verify("model.pt2", torch.export.load(saved).module())
+    _write_program(program, trained, folder / "model.pt2")
     if onnx:
-        runtime, _ = optional("onnxruntime", "onnx"), optional("onnxscript", "onnx")
-        runtime.disable_telemetry_events()
-        logging.disable(logging.WARNING)  # the converter narrates every pass
-        with replacing(folder / "model.onnx") as path, warnings.catch_warnings(action="ignore"):
-            names: Any = {"input_names": ["inputs"], "output_names": ["outputs"]}
-            torch.onnx.export(program, f=path, dynamo=True, external_data=False, verbose=False, **names)
-            session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
-            verify("model.onnx", lambda inputs: session.run(None, {"inputs": inputs.numpy()})[0])
-        logging.disable(logging.NOTSET)
+        _write_onnx(program, trained, folder / "model.onnx")
     write_atomic(folder / "data.json", json.dumps(asdict(spec), indent=2))
-    dtype, shape = str(_example(spec, 1).dtype).removeprefix("torch."), ", ".join(map(str, spec.input_shape))
+
+    dtype = str(example.dtype).removeprefix("torch.")
+    shape = ", ".join(str(size) for size in spec.input_shape)
     print(f"It takes raw {dtype} inputs of shape (N, {shape}). data.json lists the classes and columns.")
+
+
+def _write_program(program: ExportedProgram, trained: Trained, path: Path) -> None:
+    with replacing(path) as partial:
+        with partial.open("wb") as file:
+            torch.export.save(program, file)
+        with partial.open("rb") as saved:
+            _verify(torch.export.load(saved).module(), trained, path)
+
+
+def _write_onnx(program: ExportedProgram, trained: Trained, path: Path) -> None:
+    runtime = optional("onnxruntime", "onnx")
+    optional("onnxscript", "onnx")
+    runtime.disable_telemetry_events()
+    logging.disable(logging.WARNING)  # the converter narrates every pass
+    try:
+        with replacing(path) as partial, warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(
+                program,
+                f=partial,
+                input_names=["inputs"],
+                output_names=["outputs"],
+                dynamo=True,
+                external_data=False,
+                verbose=False,
+            )
+            session = runtime.InferenceSession(partial, providers=["CPUExecutionProvider"])
+            _verify(lambda inputs: session.run(None, {"inputs": inputs.numpy()})[0], trained, path)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@torch.no_grad()
+def _verify(exported: Callable[[Tensor], Tensor | np.ndarray], trained: Trained, path: Path) -> None:
+    worst = 0.0
+    for size in (1, 3, 17):
+        inputs = _example(trained.spec, size)
+        expected = trained.pipeline(inputs)
+        found = torch.as_tensor(exported(inputs))
+        relative_error = (found - expected).abs().max() / expected.abs().max()
+        worst = max(worst, relative_error.nan_to_num(1).item())
+    if worst > TOLERANCE:
+        raise UserError(f"{path.name} was not kept: it differs from the model by {worst:.2g}. Is eval mode random?")
+    print(f"Wrote {shown(path)}; at batch sizes 1, 3 and 17 it is within {worst:.1g} of the model")
 
 
 def _example(spec: Spec, size: int) -> Tensor:
@@ -61,5 +92,6 @@ def _example(spec: Spec, size: int) -> Tensor:
     if spec.input_dtype == "int64":
         return torch.randint(2, (size, *spec.input_shape))
     shape = (-1, 1, 1) if spec.images else (-1,)
-    mean, std = (torch.tensor(values).view(shape) for values in (spec.mean or 0.0, spec.std or 1.0))
+    mean = torch.tensor(spec.mean or 0.0).view(shape)
+    std = torch.tensor(spec.std or 1.0).view(shape)
     return torch.randn(size, *spec.input_shape) * std + mean

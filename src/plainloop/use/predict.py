@@ -3,31 +3,46 @@
 import csv
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from plainloop.base.errors import UserError
 from plainloop.reports.text import spreadsheet_text
 from plainloop.runs.files import replacing
 from plainloop.use.trained import Trained
 
-CELL: dict[str, Any] = {"float32": "%.7g".__mod__, "float64": "%.10g".__mod__}
-TEXT = lru_cache(maxsize=4096)(spreadsheet_text)
+cached_text = lru_cache(maxsize=4096)(spreadsheet_text)  # the same few class names fill a column
 
 
 def write_predictions(trained: Trained, source: Path, output: Path) -> int:
-    if output.exists():
-        with output.open(encoding="utf-8-sig", errors="replace") as file:
-            ours = file.read(16).startswith(("prediction", "file,prediction")) or not output.stat().st_size
-        if not ours or output.samefile(source if source.exists() else "."):
-            raise UserError(f"{output} exists and is not an earlier prediction. Choose another output, or delete it.")
+    """Returns the number of rows."""
+    if output.exists() and not _may_replace(output, source):
+        raise UserError(f"{output} exists and is not an earlier prediction. Choose another output, or delete it.")
     output.parent.mkdir(parents=True, exist_ok=True)
-    rows = 0
+    count = 0
     with replacing(output) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         for columns in trained.predict_chunks(source):
-            if not rows:
+            if count == 0:
                 writer.writerow(columns)
-            cells = [map(CELL.get(c.dtype.name, TEXT), c.tolist()) for c in columns.values()]
-            writer.writerows(zip(*cells))
-            rows += len(columns["prediction"])
-    return rows
+            writer.writerows(zip(*[_cells(column) for column in columns.values()]))
+            count += len(columns["prediction"])
+    return count
+
+
+def _may_replace(output: Path, source: Path) -> bool:
+    if source.exists() and output.samefile(source):
+        return False
+    with output.open(encoding="utf-8-sig", errors="replace") as file:
+        start = file.read(16)
+    return not start or start.startswith(("prediction", "file,prediction"))
+
+
+def _cells(column: np.ndarray) -> list[object]:
+    if column.ndim > 1:  # a class number for each token or pixel, row by row
+        return [" ".join(map(str, labels)) for labels in column.reshape(len(column), -1).tolist()]
+    if column.dtype == np.float32:
+        return [f"{value:.7g}" for value in column.tolist()]
+    if column.dtype == np.float64:
+        return [f"{value:.10g}" for value in column.tolist()]
+    return [cached_text(value) for value in column.tolist()]

@@ -1,17 +1,20 @@
 """`data=dataset`: any torch Dataset, behind the same batches as the tensors."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from pydantic import NonNegativeInt
+from torch import Tensor
 from torch.utils.data import IterableDataset
 from tqdm import tqdm
 
 from plainloop.base.errors import UserError
-from plainloop.base.settings import Task
+from plainloop.base.settings import IGNORE_INDEX, Task
 from plainloop.data.dataset.samples import Reader
 from plainloop.data.dataset.streams import Indexed, Iterated
+from plainloop.data.pipeline.targets import Targets, element_classes, encode_targets
 from plainloop.data.source import Source
 
 
@@ -22,28 +25,64 @@ def dataset(
     test: Any = None,
     target: str = "target",
     group: str | None = None,
-    collate: Any = None,
+    collate: Callable[[list[Any]], Any] | None = None,
     workers: NonNegativeInt = 2,
+    ignore_index: int = IGNORE_INDEX,
 ) -> Source:
     parts = {name: part for name, part in {"train": train, "val": val, "test": test}.items() if part is not None}
     for name, part in parts.items():
-        if not isinstance(part, IterableDataset) and (isinstance(part, str | dict) or not hasattr(part, "__len__")):
+        has_length = hasattr(part, "__len__") and not isinstance(part, str | dict)
+        if not has_length and not isinstance(part, IterableDataset):
             raise UserError(f"data.{name} must be a Dataset with a length: add +data.{name}._target_=module.Class")
-    reader = Reader(target, group, collate, task != "other")
-    iterable = any(isinstance(part, IterableDataset) for part in parts.values())
-    store = Iterated(list(parts.values()), reader) if iterable else Indexed(list(parts.values()), reader, workers)
-    scan = list(tqdm(store.scan(), desc="Reading the dataset", unit="sample", leave=False, disable=None))
-    if 0 in store.lengths:
-        raise UserError(f"data.{list(parts)[store.lengths.index(0)]} has no samples. Check its settings.")
-    hashes, targets, groups = (np.array(column, kind) for column, kind in zip(zip(*scan), (np.uint64, None, None)))
-    stops = np.cumsum(store.lengths)
-    given = {name: np.arange(a, b) for name, a, b in zip(list(parts)[1:], stops, stops[1:])}
-    classes = None
+
+    reader = Reader(target, group, collate, needs_targets=task != "other")
     if task == "classification":
-        if targets.dtype.kind not in "iu" or targets.ndim != 1 or targets.min() < 0:
-            raise UserError("To classify, each target must be a class index from 0. For numbers, add loss=mse.")
-        names = list(getattr(train, "classes", ()))
-        classes = [str(name) for name in (names if len(names) > targets.max() else range(targets.max() + 1))]
-    store.first_inputs = next(store.load([torch.arange(1)], ()))[0]
-    notes = ["The dataset is iterable: it is not shuffled or split, and a run resumes at an epoch boundary"] * iterable
-    return Source(store, targets, classes, given, groups if group else None, hashes=hashes, notes=notes)
+        reader.ignore_index = ignore_index
+    notes = []
+    store: Indexed | Iterated
+    if any(isinstance(part, IterableDataset) for part in parts.values()):
+        store = Iterated(list(parts.values()), reader)
+        notes.append("The dataset is iterable: it is not shuffled or split, and a run resumes at an epoch boundary")
+    else:
+        store = Indexed(list(parts.values()), reader, workers)
+    summaries = list(tqdm(store.scan(), desc="Reading the dataset", unit="sample", leave=False, disable=None))
+
+    given = {}
+    start = 0
+    for name, length in zip(parts, store.lengths):
+        if length == 0:
+            raise UserError(f"data.{name} has no samples. Check its settings.")
+        if name != "train":
+            given[name] = np.arange(start, start + length)
+        start += length
+
+    values = np.array([summary.target for summary in summaries])
+    _, first_targets = next(store.load([torch.arange(1)], seed=()))
+    shape = list(first_targets.shape[1:]) if isinstance(first_targets, Tensor) else []
+    if task == "classification":
+        targets = class_targets(values, shape, names=[str(name) for name in getattr(train, "classes", ())])
+    else:
+        targets = encode_targets(values, None, task, ignore_index)
+        targets.shape = shape
+    return Source(
+        inputs=store,
+        targets=targets,
+        given=given,
+        groups=np.array([summary.group for summary in summaries]) if group else None,
+        hashes=np.array([summary.inputs_hash for summary in summaries], np.uint64),
+        notes=notes,
+    )
+
+
+def class_targets(values: np.ndarray, shape: list[int], names: list[str]) -> Targets:
+    """`values` are the summaries' targets, and `names` the Dataset's own `classes`."""
+    if values.ndim > 1:
+        lowest, highest, _ = values.T
+        if len(shape) == 3 and shape[0] == 1:  # a mask with one channel
+            shape = shape[1:]
+        return Targets(values, element_classes(lowest.min(), highest.max(), names), shape)
+    if values.dtype.kind not in "iu" or values.min() < 0:
+        raise UserError("To classify, each target must be a class index from 0. For numbers, add loss=mse.")
+    if len(names) <= values.max():
+        names = [str(label) for label in range(values.max() + 1)]
+    return Targets(values.astype(np.int64), names)

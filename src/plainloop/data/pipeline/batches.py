@@ -1,7 +1,7 @@
-"""Minibatches of one split."""
+"""The batches of one split: on the device, normalised and, in training, shuffled and augmented."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -11,95 +11,134 @@ from torch import Tensor
 from tqdm import tqdm
 
 from plainloop.base import ranks
-from plainloop.data.pipeline.stores import Store
-from plainloop.data.spec import Normalize, Spec
+from plainloop.base.nested import to_device
+from plainloop.data.pipeline.stores import Store, TensorStore
+from plainloop.data.spec import Spec
 from plainloop.metrics import Metric
 
-Batch = tuple[Any, Tensor]
+Pair = tuple[Any, Tensor]  # inputs and targets. Inputs are a tensor, or from a Dataset also a tuple or dict of them
+
+
+@dataclass(slots=True)
+class TrainingBatch:
+    inputs: Any
+    targets: Tensor
+    samples: float  # how many of the batch's samples this rank accounts for
+    rank_share: float  # that, as a share of the batch
+    step_share: float  # the batch's share of the samples of its optimizer step
+    starts_step: bool
+    ends_step: bool
 
 
 @dataclass
-class Batches:
+class Split:
+    """`for inputs, targets in split` gives all of it in order, without augmentation. `len` counts batches."""
+
     store: Store
     rows: np.ndarray
     batch_size: int
     spec: Spec
     where: torch.device
+    normalize: Callable[[Any], Any] | None  # None if the store's inputs are ready for the model
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    augment: Callable[[Tensor, Tensor], Pair] | None = None
     seed: int = 0
-    augment: Callable[[Tensor, Tensor], Batch] | None = None
 
     def __post_init__(self) -> None:
-        self.normalize = Normalize(self.spec).to(self.where)
-        full, rest = divmod(len(self.rows), self.batch_size)
-        self.sizes = [self.batch_size] * full + [rest] * bool(rest)
-        if rest == 1 and full:  # batch norm cannot take one sample, so it joins the batch before
-            self.sizes[-2:] = [self.batch_size + 1]
+        full_batches, rest = divmod(len(self.rows), self.batch_size)
+        self.sizes = [self.batch_size] * full_batches
+        if rest == 1 and full_batches:
+            self.sizes[-1] += 1  # batch norm cannot take one sample, so it joins the batch before
+        elif rest:
+            self.sizes.append(rest)
 
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def __iter__(self) -> Iterator[Batch]:
-        """Raw batches for scoring. Ranks take turns, so that each batch is the one a single process would score."""
-        return self.store.load(self._split(self.rows)[ranks.RANK :: ranks.COUNT], ())
+    def __iter__(self) -> Iterator[Pair]:
+        return self._in_order(self._row_batches(self.rows))
 
-    def steps(self, epoch: int, start: int, accumulate: int) -> Iterator[list[tuple[Batch, float, float]]]:
-        """For each optimizer step, its minibatches: (raw batch, share of the gradient, samples that it counts for).
+    def for_this_rank(self) -> Iterator[Pair]:
+        """Ranks take turns, so that each batch is the one that a single process would score."""
+        return self._in_order(self._row_batches(self.rows)[ranks.RANK :: ranks.COUNT])
 
-        The order depends only on the seed and the epoch, so a resumed run can skip to the batch `start`.
-        """
-        order = self._split(np.random.RandomState((self.seed, epoch)).permutation(self.rows))[start:]
-        mine = [_part_for_this_rank(rows) for rows in order]
-        loaded = zip(self.store.load([rows for rows, _ in mine], (self.seed, epoch)), (count for _, count in mine))
-        for first in range(start, len(self), accumulate):
-            per_rank = sum(self.sizes[first : first + accumulate]) / ranks.COUNT
-            if step := [(batch, count / per_rank, count) for batch, count in islice(loaded, accumulate)]:
-                yield step
+    def training_pass(self, number: int, start: int, accumulate: int) -> Iterator[TrainingBatch]:
+        """The order depends only on the seed and the pass's number, so a resumed run can go to the batch `start`."""
+        seed = (self.seed, number)
+        shuffled = self._row_batches(np.random.RandomState(seed).permutation(self.rows))
+        row_batches = [rows_for_this_rank(rows) for rows in shuffled]
+        if self.store.indexed:
+            loaded = self.store.load(row_batches[start:], seed)
+        else:
+            loaded = islice(self.store.load(row_batches, seed), start, None)
 
-    def first(self) -> Batch:
-        return next(self.store.load(self._split(self.rows)[:1], ()))
+        for index, (inputs, targets) in enumerate(loaded, start):
+            first_of_step = index - index % accumulate
+            sizes_in_step = self.sizes[first_of_step : first_of_step + accumulate]
+            size = self.sizes[index]
+            samples = row_batches[index].shape[0] if is_divided(size) else size / ranks.COUNT
+            inputs, targets = self._prepare(inputs, targets, self.augment)
+            yield TrainingBatch(
+                inputs=inputs,
+                targets=targets,
+                samples=samples,
+                rank_share=samples / size,
+                step_share=size / sum(sizes_in_step),
+                starts_step=index == first_of_step,
+                ends_step=index == first_of_step + len(sizes_in_step) - 1,
+            )
 
-    def _split(self, rows: np.ndarray) -> Sequence[Tensor]:
+    def first(self) -> Pair:
+        return next(self._in_order(self._row_batches(self.rows)[:1]))
+
+    def _row_batches(self, rows: np.ndarray) -> Sequence[Tensor]:
         return torch.from_numpy(rows).to(self.store.where).split(self.sizes)
 
-    def prepare(self, inputs: Any, targets: Tensor) -> Batch:
-        if self.augment:
-            inputs, targets = self.augment(inputs, targets)
-        return self.normalize(inputs), targets
+    def _in_order(self, row_batches: Sequence[Tensor]) -> Iterator[Pair]:
+        for inputs, targets in self.store.load(row_batches, seed=()):
+            yield self._prepare(inputs, targets, augment=None)
 
-    def unaugmented(self) -> "Batches":
-        return replace(self, augment=None)
+    def _prepare(self, inputs: Any, targets: Tensor, augment: Callable[[Tensor, Tensor], Pair] | None) -> Pair:
+        inputs, targets = to_device((inputs, targets), self.where)
+        if self.spec.per_element:
+            targets = targets.long()  # they are stored in fewer bytes
+        if augment:
+            inputs, targets = augment(inputs, targets)
+        if self.normalize:
+            inputs = self.normalize(inputs)
+        return inputs, targets
 
     @torch.no_grad()
-    def through(self, function: Callable[[Tensor], Tensor]) -> "Batches":
-        """The same batches, with `function` applied to each prepared input now, once and for all."""
+    def precomputed(self, function: Callable[[Tensor], Tensor]) -> "Split":
+        """The same split, with `function` applied to each input now, once and for all."""
         if not self:
             return self
-        raw = tqdm(self.store.load(self._split(self.rows), ()), "Computing features", len(self), False, disable=None)
-        inputs, targets = zip(*((function(self.normalize(x.to(self.where))), y.to(self.where)) for x, y in raw))
-        store = Store(torch.cat(inputs), torch.cat(targets))
-        return replace(self, store=store, rows=np.arange(len(self.rows)), spec=replace(self.spec, mean=None))
-
-    def examples(self) -> list[tuple[Tensor, str]]:
-        """A few raw samples with their labels; images as bytes."""
-        (inputs, targets), spec = self.first(), self.spec
-        inputs = (inputs * (255 / spec.white)).byte() if spec.white else inputs
-        labels = [spec.classes[y] if spec.classes else str(y) for y in spec.in_target_units(targets.cpu()).tolist()]
-        return list(zip(inputs[:16].cpu(), labels))
+        all_inputs = []
+        all_targets = []
+        for inputs, targets in tqdm(self, desc="Computing features", leave=False, disable=None):
+            all_inputs.append(function(inputs))
+            all_targets.append(targets)
+        store = TensorStore(torch.cat(all_inputs), torch.cat(all_targets))
+        return replace(self, store=store, rows=np.arange(len(self.rows)), normalize=None)
 
 
-def _part_for_this_rank(rows: Tensor) -> tuple[Tensor, float]:
-    if ranks.COUNT == 1 or len(rows) < 2 * ranks.COUNT:  # too few to divide: each rank computes the same gradient
-        return rows, rows.shape[0] / ranks.COUNT
-    part = rows.tensor_split(ranks.COUNT)[ranks.RANK]
-    return part, len(part)
+def is_divided(batch_size: int) -> bool:
+    """A batch too small to give each rank two samples goes to every rank whole."""
+    return ranks.COUNT > 1 and batch_size >= 2 * ranks.COUNT
+
+
+def rows_for_this_rank(rows: Tensor) -> Tensor:
+    if is_divided(rows.shape[0]):
+        return rows.tensor_split(ranks.COUNT)[ranks.RANK]
+    return rows
 
 
 @dataclass
 class Data:
-    train: Batches
-    val: Batches  # empty, and so false, without a validation split
-    test: Batches
-    metrics: dict[str, Metric]
+    train: Split
+    val: Split  # empty, and so false, without a validation split
+    test: Split
+    spec: Spec
     fingerprints: dict[str, str]
     notes: list[str]
-    examples: Callable[[], list[tuple[Tensor, str]]]
+    examples: Callable[[], list[tuple[Tensor, str]]]  # a few raw training samples with their labels

@@ -1,63 +1,94 @@
 """Where samples are kept. A store's `load` turns batches of row numbers into (inputs, targets)."""
 
-import math
 import weakref
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from plainloop.data.spec import Spec
+
 IN_MEMORY_BYTES = 2**28
+Convert = Callable[[np.ndarray], np.ndarray]
 
 
 class Mapped:
     """A large .npy file. Each read maps it anew, so that the pages read do not add up in this process."""
 
-    def __init__(self, path: Path, view: Any = None) -> None:
+    def __init__(self, path: Path, convert: Convert | None = None) -> None:
         array = np.load(path, mmap_mode="r")
-        self.layout: Any = array.dtype, "r", array.offset, array.shape, "F" if array.flags.fnc else "C"
-        self.view = view or (lambda rows: rows)
+        self.dtype = array.dtype
+        self.offset = array.offset
+        self.shape = array.shape
+        self.order: Literal["F", "C"] = "F" if array.flags.fnc else "C"
+        self.convert = convert
         self.file = path.open("rb")  # stays readable if the path is replaced
         weakref.finalize(self, self.file.close)
 
     def __len__(self) -> int:
-        return self.layout[3][0]
+        return self.shape[0]
 
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        return self.view(np.array(np.memmap(self.file, *self.layout)[rows]))
-
-
-def open_array(path: Path, view: Any = None) -> Any:
-    """A .npy file in memory if it is small, else mapped. `view` converts rows as they are read."""
-    mapped = Mapped(path, view)
-    return mapped[:] if path.stat().st_size <= IN_MEMORY_BYTES else mapped
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        on_disk = np.memmap(self.file, self.dtype, "r", self.offset, self.shape, self.order)
+        values = np.array(on_disk[rows])
+        return self.convert(values) if self.convert else values
 
 
-class Store:
-    resumable = True  # whether an epoch can start at any batch
+def open_array(path: Path, convert: Convert | None = None) -> np.ndarray | Mapped:
+    """A .npy file in memory if it is small, else mapped. `convert` is applied to rows as they are read."""
+    mapped = Mapped(path, convert)
+    if path.stat().st_size <= IN_MEMORY_BYTES:
+        return mapped[:]
+    return mapped
 
-    def __init__(self, inputs: Any, targets: Any) -> None:
-        self.inputs = torch.from_numpy(inputs) if isinstance(inputs, np.ndarray) else inputs
-        self.targets = torch.as_tensor(targets)
-        self.where = self.targets.device
 
-    @property
-    def values(self) -> float:
-        """How many input values it holds in memory; infinite for inputs that are read on demand."""
-        return self.inputs.numel() if isinstance(self.inputs, Tensor) else math.inf
+class Store(ABC):
+    where = torch.device("cpu")
+    indexed = True  # false for a stream, which can only be read from its start
 
-    def to(self, device: Any) -> "Store":
-        """This store on the device if it fits there, so that no batch is copied from the host."""
-        if isinstance(self.inputs, Tensor) and device.has_room_for(self.inputs.nbytes):
-            return Store(*device.move((self.inputs, self.targets)))
-        return self
+    @abstractmethod
+    def load(self, batches: Sequence[Tensor], seed: tuple[int, ...]) -> Iterator[tuple[Any, Tensor]]: ...
 
-    def load(self, batches: Sequence[Tensor], seed: tuple[int, ...]) -> Iterator[tuple[Any, Tensor]]:
+
+class TensorStore(Store):
+    def __init__(self, inputs: Tensor, targets: Tensor) -> None:
+        self.inputs = inputs
+        self.targets = targets
+        self.where = targets.device
+
+    def load(self, batches: Sequence[Tensor], seed: tuple[int, ...]) -> Iterator[tuple[Tensor, Tensor]]:
         for rows in batches:
-            if isinstance(self.inputs, Tensor):
-                yield self.inputs.index_select(0, rows), self.targets.index_select(0, rows)
-            else:
-                yield torch.from_numpy(self.inputs[rows.numpy()]), self.targets[rows]
+            yield self.inputs.index_select(0, rows), self.targets.index_select(0, rows)
+
+
+class FileStore(Store):
+    def __init__(self, inputs: Mapped, targets: Tensor) -> None:
+        self.inputs = inputs
+        self.targets = targets
+
+    def load(self, batches: Sequence[Tensor], seed: tuple[int, ...]) -> Iterator[tuple[Tensor, Tensor]]:
+        for rows in batches:
+            yield torch.from_numpy(self.inputs[rows.numpy()]), self.targets[rows]
+
+
+class DatasetStore(Store):
+    """Draws its samples from torch Datasets, which prepare their own inputs. See data/dataset/streams.py."""
+
+    lengths: list[int]  # of each Dataset
+    spec: Spec | None = None  # once it is set, targets come as the task needs them
+
+    def __len__(self) -> int:
+        return sum(self.lengths)
+
+    def for_task(self, targets: Tensor) -> Tensor:
+        if self.spec is None or self.spec.task == "other":
+            return targets
+        if self.spec.task == "classification":
+            is_mask_with_channel = targets.ndim == 4 and targets.shape[1] == 1
+            return targets[:, 0].long() if is_mask_with_channel else targets.long()
+        standardised = torch.as_tensor(self.spec.standardised(targets.numpy()))
+        return standardised.float().reshape(len(targets), -1)

@@ -1,62 +1,127 @@
 """Raw labels or numbers to the targets that a task trains on."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from plainloop.base.errors import UserError
 from plainloop.base.settings import Task
 
+MAX_ELEMENT_CLASSES = 1_000_000
+NO_LABELS = (
+    "The data has no labels, but this loss needs them. Give it labels; or, for work that needs none, "
+    "use a loss whose task is 'other', or loss=none with a loop of your own."
+)
 
-def encode_targets(raw: np.ndarray, classes: list[str] | None, task: Task) -> tuple[np.ndarray, list[str] | None]:
-    """Class indices with the class names, or numbers."""
+
+@dataclass
+class Targets:
+    values: np.ndarray  # class indices or numbers, a row per sample
+    classes: list[str] | None = None
+    shape: list[int] = field(default_factory=list)  # of one sample's target; [] for one label
+
+
+def encode_targets(raw: np.ndarray, classes: list[str] | None, task: Task, ignore_index: int) -> Targets:
     if raw.dtype.kind == "f" and not np.isfinite(raw).all():
-        raise UserError(f"The target of sample {np.argwhere(~np.isfinite(raw))[0, 0]} is not finite. Remove it.")
+        sample = np.argwhere(~np.isfinite(raw))[0, 0]
+        raise UserError(f"The target of sample {sample} is not finite. Remove it.")
     if task == "other":
-        return raw.astype(np.float32 if raw.dtype.kind == "f" else np.int64), None
-    if task == "classification":
-        return (raw.astype(np.int64), classes) if classes else _classes(raw)
+        return Targets(raw.astype(np.float32 if raw.dtype.kind == "f" else np.int64), shape=list(raw.shape[1:]))
+    if task != "classification":
+        return _numbers(raw, classes, task)
+    if raw.size != len(raw):
+        return _label_per_element(raw, classes, ignore_index)
+    if classes:
+        return Targets(raw.reshape(-1).astype(np.int64), classes)
+    return _label_per_sample(raw.reshape(-1))
+
+
+def _numbers(raw: np.ndarray, classes: list[str] | None, task: Task) -> Targets:
     try:
-        values = np.array(classes, float)[raw] if classes and raw.ndim == 1 else raw.astype(float)
+        if classes and raw.ndim == 1:
+            values = np.array(classes, float)[raw]
+        else:
+            values = raw.astype(float)
     except ValueError:
         raise UserError("This loss needs numbers, but the targets are class names. Use loss=cross_entropy.") from None
-    if task == "multilabel" and not 0 <= values.min() <= values.max() <= 1:
-        raise UserError("This loss needs a 0 or 1 for each label of a sample. For classes, use loss=cross_entropy.")
-    return values.reshape(len(raw), -1).astype(np.float32 if task == "multilabel" else float), None
+    if task == "multilabel":
+        if values.min() < 0 or values.max() > 1:
+            raise UserError("This loss needs a 0 or 1 for each label of a sample. For classes, use loss=cross_entropy.")
+        values = values.astype(np.float32)
+    return Targets(values.reshape(len(raw), -1), shape=list(raw.shape[1:]))
 
 
-def _classes(raw: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    if raw.size != len(raw):
-        raise UserError(
-            f"Classification needs one label per sample, but the targets have the shape {raw.shape}. "
-            "Save labels (argmax of one-hot rows), or use loss=mse for numbers."
-        )
-    values, indices = np.unique(raw.reshape(-1), return_inverse=True)
+def _label_per_sample(raw: np.ndarray) -> Targets:
+    values, indices = np.unique(raw, return_inverse=True)
     if values.dtype.kind in "fiu":
-        numbered = values[0] in (0, 1) and values[-1] <= len(values) <= len(raw) / 10
-        if (values % 1).any() or (len(values) > 20 and not numbered):
+        has_fractions = (values % 1).any()
+        are_class_numbers = values[0] in (0, 1) and values[-1] <= len(values) <= len(raw) / 10
+        if has_fractions or (len(values) > 20 and not are_class_numbers):
             raise UserError(
                 f"The target looks continuous ({len(values):,} values from {values[0]:g} to {values[-1]:g}), but the "
                 "loss classifies. Add loss=mse or loss=l1 for regression; "
                 "if these are classes, list the column in data.categories."
             )
         values = values.astype(np.int64)
-    return indices, [str(value) for value in values]
+    return Targets(indices, [str(value) for value in values])
 
 
-def class_indices(labels: Any, classes: list[str], key: Callable[[str], str] = str) -> np.ndarray:
+def _label_per_element(raw: np.ndarray, classes: list[str] | None, ignore_index: int) -> Targets:
+    """The labels stay as they are, in the smallest type that holds them, and class k is the label k."""
+    if raw.ndim == 4 and 1 in (raw.shape[1], raw.shape[3]):  # a mask with one channel
+        raw = raw[:, 0] if raw.shape[1] == 1 else raw[..., 0]
+    lowest, highest = label_range(raw, ignore_index)
+    classes = element_classes(lowest, highest, classes)
+    for dtype in (np.uint8, np.int16, np.int32):
+        if np.iinfo(dtype).min <= int(raw.min()) and int(raw.max()) <= np.iinfo(dtype).max:
+            break
+    return Targets(raw.astype(dtype, copy=False), classes, list(raw.shape[1:]))
+
+
+def label_range(labels: np.ndarray, ignore_index: int) -> tuple[int, int]:
+    """The lowest and highest label of the tokens or pixels that count, widened to include 0."""
+    if labels.dtype.kind not in "biuf" or (labels.dtype.kind == "f" and (labels % 1).any()):
+        raise UserError(
+            f"A sample has several targets, so to classify they must be class indices, but these are {labels.dtype} "
+            "values that are not. Number the classes from 0, or use loss=mse for numbers."
+        )
+    counts = labels != ignore_index
+    return int(labels.min(where=counts, initial=0)), int(labels.max(where=counts, initial=0))
+
+
+def element_classes(lowest: int, highest: int, names: list[str] | None) -> list[str]:
+    limit = len(names) if names else MAX_ELEMENT_CLASSES
+    if lowest < 0 or highest >= limit:
+        label = lowest if lowest < 0 else highest
+        raise UserError(
+            f"A token or pixel has the label {label}, but classes are numbered from 0 to {limit - 1:,}. "
+            f"If it marks those that do not count, add +loss.ignore_index={label}."
+        )
+    return names or [str(label) for label in range(highest + 1)]
+
+
+def class_indices(labels: np.ndarray | list[str], classes: list[str], key: Callable[[str], str] = str) -> np.ndarray:
     """Each label's place among the `classes`. Names with the same `key` match."""
-    index = {key(name): i for i, name in enumerate(classes)}
+    index_of = {key(name): index for index, name in enumerate(classes)}
     values, inverse = np.unique(labels, return_inverse=True)
-    names = [str(int(v) if isinstance(v, float) and v.is_integer() else v) for v in values.tolist()]
-    for name in (name for name in names if key(name) not in index):
-        raise UserError(f"The label {name!r} is not among the training classes: {', '.join(classes[:20])}. Rename it.")
-    return np.array([index[key(name)] for name in names])[inverse.reshape(-1)]
+    indices = []
+    for value in values.tolist():
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        name = str(value)
+        if key(name) not in index_of:
+            known = ", ".join(classes[:20])
+            raise UserError(f"The label {name!r} is not among the training classes: {known}. Rename it.")
+        indices.append(index_of[key(name)])
+    return np.array(indices)[inverse.reshape(-1)]
 
 
-def strata_of(targets: np.ndarray, task: Task) -> np.ndarray:
+def strata_of(targets: Targets, task: Task) -> np.ndarray:
     """What a split keeps in proportion: the classes, or the deciles of a number."""
     if task == "regression":
-        return np.digitize(targets[:, 0], np.quantile(targets[:, 0], np.linspace(0.1, 0.9, 9)))
-    return targets if task == "classification" else np.zeros(len(targets), int)
+        first_output = targets.values[:, 0]
+        return np.digitize(first_output, np.quantile(first_output, np.linspace(0.1, 0.9, 9)))
+    if task == "classification" and not targets.shape:
+        return targets.values
+    return np.zeros(len(targets.values), int)

@@ -28,15 +28,16 @@ MAX_NAMED_ROWS = 10**5  # a name for each row of a longer table would take too m
 
 def table(
     path: str,
-    target: str | int,
+    target: str | int | None,
     group: str | int | None = None,
     numbers: Names = None,
     categories: Names = None,
     ignore: Names = None,
     decimal: Literal["auto", "point", "comma"] = "auto",
 ) -> Source:
-    rows = _read_all(path, str(target))
-    target = find_column(target, rows.cells)
+    rows = _read_all(path, wanted=[] if target is None else [str(target)])
+    if target is not None:
+        target = find_column(target, rows.cells)
     notes = []
     total_label = _total_label(rows.cells)
     if total_label:
@@ -51,34 +52,39 @@ def table(
         if guessed_number and is_row_number(cast(np.ndarray, column)):
             kinds[name] = "identifier"
 
-    labels = labels_of(columns[target])
-    if len(labels.rows) == 0:
+    targets = None
+    kept_rows = np.arange(len(rows))
+    if target is not None:
+        labels = labels_of(columns[target])
+        targets = labels.values
+        kept_rows = labels.rows
+    if len(kept_rows) == 0:
         raise UserError(f"The column {target!r} is empty. Set data.target to the column with the labels.")
     features = {name: columns[name] for name in columns if name != target and kinds[name] in ("number", "category")}
     if not features:
         raise UserError(f"{path} has no usable input columns: {kinds}. List some in data.numbers or data.categories.")
 
     notes += _column_notes(kinds, columns, target)
-    unlabelled = len(rows) - len(labels.rows)
+    unlabelled = len(rows) - len(kept_rows)
     if unlabelled:
         notes.append(f"Left out {unlabelled:,} rows with no target")
     groups = None
     if group is not None:
         codes = cast(np.ndarray, columns[find_column(group, rows.cells)])
-        groups = _groups(codes)[labels.rows]
+        groups = _groups(codes)[kept_rows]
     return Source(
-        inputs=labels.rows,  # a placeholder: `encode` makes the inputs once the training rows are known
-        targets=labels.values,
+        inputs=kept_rows,  # a placeholder: `encode` makes the inputs once the training rows are known
+        targets=targets,
         groups=groups,
-        names=_row_names(labels.rows),
-        hashes=hash_rows(columns)[labels.rows],
-        encode=partial(_encode, features, labels.rows, target, decimal),
+        names=_row_names(kept_rows),
+        hashes=hash_rows(columns)[kept_rows],
+        encode=partial(_encode, features, kept_rows, target, decimal),
         notes=notes,
     )
 
 
-def _read_all(path: str, target: str) -> Rows:
-    chunks = list(read_chunks(Path(path), [target]))
+def _read_all(path: str, wanted: list[str]) -> Rows:
+    chunks = list(read_chunks(Path(path), wanted))
     if sum(len(chunk) for chunk in chunks) == 0:
         raise UserError(f"{path} has no data rows below its header.")
     cells = {}
@@ -113,19 +119,19 @@ def _chosen_kinds(
     return chosen
 
 
-def _all_kinds(cells: Cells, chosen: dict[str, Kind], target: str) -> dict[str, Kind]:
+def _all_kinds(cells: Cells, chosen: dict[str, Kind], target: str | None) -> dict[str, Kind]:
     kinds = {}
     for name in cells:
         if name in chosen:
             kinds[name] = chosen[name]
         else:
             kinds[name] = guess_kind(name, cells[name], is_target=(name == target))
-    if kinds[target] != "number":  # the target is never left out
+    if target is not None and kinds[target] != "number":  # the target is never left out
         kinds[target] = "category"
     return kinds
 
 
-def _column_notes(kinds: dict[str, Kind], columns: dict[str, Column], target: str) -> list[str]:
+def _column_notes(kinds: dict[str, Kind], columns: dict[str, Column], target: str | None) -> list[str]:
     notes = ["Columns:"]
     for name, kind in kinds.items():
         description = "target" if name == target else _describe(kind, columns[name])
@@ -158,7 +164,7 @@ def _row_names(rows: np.ndarray) -> np.ndarray | None:
 
 
 def _encode(
-    features: dict[str, Column], labelled_rows: np.ndarray, target: str, decimal: str, train: np.ndarray
+    features: dict[str, Column], labelled_rows: np.ndarray, target: str | None, decimal: str, train: np.ndarray
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """Every sample's inputs, and the fields of `Spec`. Only the samples in `train` decide how columns are encoded."""
     encoding = fit_encoding(features, labelled_rows[train])

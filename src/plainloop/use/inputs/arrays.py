@@ -44,7 +44,7 @@ def _read_npz(path: Path, spec: Spec, data_config: dict[str, Any], labelled: boo
     if targets is not None:
         if len(targets) != len(rows):
             raise UserError(f"The file has {len(rows):,} inputs but {len(targets):,} targets. They must pair up.")
-        if spec.classes:
+        if spec.classes and not spec.per_element:
             targets = _class_indices(targets, spec.classes, data_config)
     return _in_chunks(rows, targets, spec)
 

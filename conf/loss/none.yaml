@@ -1,0 +1,1 @@
+_target_: plainloop.losses.NoLoss # for a loop that computes its own loss; the data needs no labels

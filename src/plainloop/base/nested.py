@@ -1,0 +1,55 @@
+"""Tensors inside dicts, lists and tuples: a batch with several inputs, a model's output, a checkpoint."""
+
+import copy
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Everything in `value` that is not itself a dict, list or tuple."""
+    if isinstance(value, MutableMapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of `value`, of the same types, with `function` applied to each leaf."""
+    if isinstance(value, MutableMapping):
+        mapped = copy.copy(value)  # keeps a state_dict's `_metadata`, which some models need in order to load
+        for key, item in value.items():
+            mapped[key] = map_leaves(function, item)
+        return mapped
+    if isinstance(value, list | tuple):
+        items = [map_leaves(function, item) for item in value]
+        is_named_tuple = hasattr(value, "_fields")
+        return type(value)(*items) if is_named_tuple else type(value)(items)
+    return function(value)
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
+    return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf, value)
+
+
+def to_device(value: Any, where: torch.device) -> Any:
+    if where.type == "cpu":  # data starts there
+        return value
+    return map_tensors(lambda tensor: tensor.to(where, non_blocking=where.type == "cuda"), value)
+
+
+def to_host(value: Any) -> Any:
+    return map_tensors(Tensor.cpu, value)
+
+
+def are_equal(first: Any, second: Any) -> bool:
+    """Whether two values of one structure, such as two state_dicts of one model, hold the same numbers."""
+    for left, right in zip(leaves(first), leaves(second)):
+        if isinstance(left, Tensor) and not left.equal(right):
+            return False
+    return True
