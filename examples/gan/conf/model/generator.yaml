@@ -1,0 +1,3 @@
+_target_: gan.Generator
+noise_size: 32
+width: 256
