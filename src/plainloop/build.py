@@ -19,7 +19,8 @@ from plainloop.base.imports import quick_imports
 from plainloop.base.randomness import seed_everything
 from plainloop.base.settings import Trainer
 from plainloop.config.checks import SUPPLIED, loss_key, loss_takes_weight, node_of, scheduler_interval
-from plainloop.config.instantiate import Config, arguments, build, derives_from, is_node, target_of, targets_in
+from plainloop.config.defaults import Config
+from plainloop.config.instantiate import arguments, build, derives_from, is_node, target_of, targets_in
 from plainloop.data.pipeline.batches import Data
 from plainloop.data.pipeline.prepare import Prepared
 from plainloop.data.pipeline.stores import DatasetStore

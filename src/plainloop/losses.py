@@ -24,13 +24,14 @@ class ScalarLoss(nn.Module):
     It hands the loss what its `forward` asks for, applies class weights, and keeps the named parts for logging.
     """
 
-    weights: Tensor | None
+    weights: Tensor
 
     def __init__(self, loss: Callable[..., Any], spec: Spec, weights: Tensor | None = None) -> None:
         super().__init__()
         self.loss = loss
         self.spec = spec
         self.register_buffer("weights", weights)
+        self.has_weights = weights is not None
         arguments = list(inspect.signature(getattr(loss, "forward", loss)).parameters.values())
         self.takes_prediction = arguments[0].annotation in (Tensor, "Tensor", "torch.Tensor")
         self.takes_inputs = "inputs" in [argument.name for argument in arguments[2:]]
@@ -48,9 +49,9 @@ class ScalarLoss(nn.Module):
             output = self.spec.in_torch_layout(prediction_of(output), targets)
         if isinstance(output, Tensor) and output.dtype in (torch.bfloat16, torch.float16):
             output = output.float()
-        if self.weights is None or not self.training:  # evaluation weights every sample equally
-            return self._call_loss(output, targets, inputs)
-        return self._weighted_parts(output, targets, inputs, self.weights)
+        if self.has_weights and self.training:  # evaluation weights every sample equally
+            return self._weighted_parts(output, targets, inputs)
+        return self._call_loss(output, targets, inputs)
 
     def _call_loss(self, output: Any, targets: Tensor, inputs: Any) -> dict[str, Tensor]:
         if self.takes_inputs:
@@ -59,20 +60,20 @@ class ScalarLoss(nn.Module):
             result = self.loss(output, targets)
         return result if isinstance(result, dict) else {"loss": result}
 
-    def _weighted_parts(self, output: Any, targets: Tensor, inputs: Any, weights: Tensor) -> dict[str, Tensor]:
+    def _weighted_parts(self, output: Any, targets: Tensor, inputs: Any) -> dict[str, Tensor]:
         """The mean over samples of each one's loss times its class's weight.
 
         torch's own `weight` divides by each batch's total weight, so accumulated batches would differ from one
         large batch.
         """
         if targets.is_floating_point():  # mixup's probabilities: each class in the mix counts by its own weight
-            weighted_targets = targets * weights
+            weighted_targets = targets * self.weights
             sample_weights = weighted_targets.sum(dim=1)
             targets = weighted_targets / sample_weights[:, None].clamp(min=1e-12)
             count = torch.tensor(len(targets))
         else:
             counts = targets != self.spec.ignore_index
-            sample_weights = weights[targets * counts] * counts
+            sample_weights = self.weights[targets * counts] * counts
             count = counts.sum()
 
         if is_plain_cross_entropy(self.loss):

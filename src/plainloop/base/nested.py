@@ -1,18 +1,22 @@
 """Tensors inside dicts, lists and tuples: a batch with several inputs, a model's output, a checkpoint."""
 
 import copy
-from collections.abc import Callable, Iterator, MutableMapping
+from collections import UserDict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+MAPPINGS = (dict, UserDict)  # a tokenizer's batch is a UserDict
+SEQUENCES = (list, tuple)
+
 
 def leaves(value: Any) -> Iterator[Any]:
     """Everything in `value` that is not itself a dict, list or tuple."""
-    if isinstance(value, MutableMapping):
+    if isinstance(value, MAPPINGS):
         value = list(value.values())
-    if isinstance(value, list | tuple):
+    if isinstance(value, SEQUENCES):
         for item in value:
             yield from leaves(item)
     else:
@@ -21,12 +25,12 @@ def leaves(value: Any) -> Iterator[Any]:
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     """A copy of `value`, of the same types, with `function` applied to each leaf."""
-    if isinstance(value, MutableMapping):
+    if isinstance(value, MAPPINGS):
         mapped = copy.copy(value)  # keeps a state_dict's `_metadata`, which some models need in order to load
         for key, item in value.items():
             mapped[key] = map_leaves(function, item)
         return mapped
-    if isinstance(value, list | tuple):
+    if isinstance(value, SEQUENCES):
         items = [map_leaves(function, item) for item in value]
         is_named_tuple = hasattr(value, "_fields")
         return type(value)(*items) if is_named_tuple else type(value)(items)

@@ -1,6 +1,6 @@
 """The keys of conf/config.yaml with their allowed values. That file says what each one does."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -44,13 +44,19 @@ class Trainer(RunSettings):
     clip_norm: Positive | None
     accumulate: PositiveInt
     ema_decay: BelowOne | None
-    keys_read: set[str] = field(default_factory=set, init=False)
 
-    def __getattribute__(self, name: str) -> Any:
-        """Notes each key that is read, so that a setting which nothing reads can stop the run."""
-        if not name.startswith("__"):
-            super().__getattribute__("keys_read").add(name)
-        return super().__getattribute__(name)
+    def __post_init__(self) -> None:
+        self.unread: dict[str, Any] = {}
+        for key in {field.name for field in fields(Trainer)} - {field.name for field in fields(RunSettings)}:
+            self.unread[key] = getattr(self, key)
+            delattr(self, key)
+
+    def __getattr__(self, key: str) -> Any:
+        """Such a key waits in `unread` until it is first read, so that one which never is can stop the run."""
+        if key == "unread" or key not in self.unread:
+            raise AttributeError(f"trainer has no key {key}. Add it under `trainer` in conf/config.yaml.")
+        setattr(self, key, self.unread.pop(key))
+        return getattr(self, key)
 
 
 @dataclass(frozen=True)

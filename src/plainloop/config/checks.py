@@ -9,17 +9,8 @@ from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 from plainloop import metrics
 from plainloop.base.errors import UserError, suggest
 from plainloop.base.settings import IGNORE_INDEX, NonNegative, Seed, Splitting, Task, Trainer
-from plainloop.config.defaults import base_config
-from plainloop.config.instantiate import (
-    UNSET,
-    Config,
-    arguments,
-    checked,
-    derives_from,
-    is_node,
-    named_parameters,
-    target_of,
-)
+from plainloop.config.defaults import UNSET, Config, base_config
+from plainloop.config.instantiate import arguments, checked, derives_from, is_node, named_parameters, target_of
 from plainloop.losses import CROSS_ENTROPY_LOSSES, task_of
 from plainloop.optim import Interval
 
@@ -96,7 +87,7 @@ def trainer_of(config: Config) -> Trainer:
     typed = {key: value for key, value in config["trainer"].items() if key not in untyped}
     trainer = Trainer(**arguments("trainer", Trainer, typed, also_known=untyped))
     for key in untyped & config["trainer"].keys():
-        setattr(trainer, key, config["trainer"][key])
+        trainer.unread[key] = config["trainer"][key]
     return trainer
 
 

@@ -9,9 +9,8 @@ from pydantic import ConfigDict, Field, PositiveInt, PydanticUserError, TypeAdap
 
 from plainloop.base.errors import UserError, suggest
 from plainloop.base.settings import NonNegative, Positive, Probability
+from plainloop.config.defaults import UNSET, Config
 
-Config = dict[str, Any]
-UNSET = (None, "???")
 TORCH_RANGES = {  # torch checks these late or not at all
     "optimizer.lr": NonNegative,
     "optimizer.momentum": NonNegative,

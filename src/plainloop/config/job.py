@@ -19,8 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from plainloop.base.errors import UserError, suggest
 from plainloop.base.redact import redact_override
-from plainloop.config.defaults import base_config, flatten
-from plainloop.config.instantiate import UNSET, Config
+from plainloop.config.defaults import UNSET, Config, base_config, flatten
 
 TIME = "%Y-%m-%d_%H-%M-%S"
 NOT_IN_JOB_NAMES = re.compile(r"(name|logger|search|accept_code_change|trust)\b")

@@ -69,11 +69,11 @@ class Spec:
 
 def prediction_of(output: Any) -> Tensor:
     """A model's output itself, the first of a tuple such as (logits, log_probabilities), or a dict's logits."""
+    if isinstance(output, Tensor):
+        return output
     if isinstance(output, dict):
         return output["logits"] if "logits" in output else next(iter(output.values()))
-    if isinstance(output, tuple | list):
-        return output[0]
-    return output
+    return output[0]
 
 
 class Normalize(nn.Module):

@@ -26,8 +26,9 @@ def save(folder: Path, checkpoint: dict[str, Any], names: list[str]) -> None:
     buffer = io.BytesIO()  # torch would hide a full disk behind a RuntimeError
     torch.save(storable, buffer)
     path_of(folder, "last").parent.mkdir(exist_ok=True)
+    content = buffer.getvalue()
     for name in names:
-        write_atomic(path_of(folder, name), buffer.getvalue(), durable=True)
+        write_atomic(path_of(folder, name), content, durable=True)
 
 
 def _storable(value: Any) -> Any:

@@ -13,8 +13,9 @@ from filelock import FileLock, Timeout
 
 from plainloop.base.errors import Refused, UserError
 from plainloop.base.redact import redact, redact_text
-from plainloop.config.defaults import default_config, with_added_keys
-from plainloop.config.instantiate import Config, targets_in
+from plainloop.config.added_keys import with_added_keys
+from plainloop.config.defaults import Config, default_config
+from plainloop.config.instantiate import targets_in
 from plainloop.config.job import Job
 from plainloop.runs import files
 from plainloop.runs.identity import changed_settings, edited_files

@@ -43,13 +43,13 @@ class Guards:
     def at_start(self, loop_variables: Mapping[str, Any]) -> None:
         state = self.state
         addresses = saved_addresses(state)
-        for name, optimizer in state.optimizers().items():
+        for optimizer, name in state.optimizer_names.items():
             if not all(is_saved(parameter, addresses) for parameter in parameters_of(optimizer)):
                 raise UserError(
                     f"{name.removeprefix('added/')} trains weights that no checkpoint would hold. "
                     'Add their module first: module = run.add("name", module).'
                 )
-        self.group_counts = [len(optimizer.param_groups) for optimizer in state.optimizers().values()]
+        self.group_counts = [len(optimizer.param_groups) for optimizer in state.optimizer_names]
         self.unsaved = UnsavedWatch(state, loop_variables)
 
     def after_batch(self) -> None:
@@ -71,7 +71,7 @@ class Guards:
 
     def before_saving(self) -> None:
         self._forget_settings_read()
-        if self.group_counts != [len(optimizer.param_groups) for optimizer in self.state.optimizers().values()]:
+        if self.group_counts != [len(optimizer.param_groups) for optimizer in self.state.optimizer_names]:
             raise UserError(
                 "An optimizer has gained a parameter group, which a resumed run could not load. "
                 "Call add_param_group before run.epochs(); parameters without a gradient are not changed."
@@ -99,12 +99,12 @@ class Guards:
     def _before_optimizer_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
         """torch calls this before the step of any optimizer in the process."""
         state = self.state
-        for name, known in state.optimizers().items():
-            if optimizer is known:
-                state.stepped.append(optimizer)
-                if state.logs_step and name not in state.measured:
-                    state.measured[name] = _rate_and_gradient_norm(optimizer)
-                return
+        name = state.optimizer_names.get(optimizer)
+        if name:
+            state.stepped.append(optimizer)
+            if state.logs_step and name not in state.measured:
+                state.measured[name] = _rate_and_gradient_norm(optimizer)
+            return
         for thing in saved_things(state):
             if not isinstance(thing, nn.Module) and optimizer in parts_of(thing):  # a wrapper's inner optimizer
                 if isinstance(thing, Optimizer):
@@ -145,7 +145,7 @@ class Guards:
 
     def _require_unfrozen_weights_trained(self) -> None:
         state = self.state
-        trained = {parameter for optimizer in state.optimizers().values() for parameter in parameters_of(optimizer)}
+        trained = {parameter for optimizer in state.optimizer_names for parameter in parameters_of(optimizer)}
         for name, parameter in self.frozen.items():
             if parameter.requires_grad and parameter not in trained:
                 raise UserError(
@@ -179,7 +179,8 @@ class Guards:
         state = self.state
         if not state.unread_settings:
             return
-        read = {f"trainer.{key}" for key in self.trainer.keys_read}
+        read = {reader for reader in state.unread_settings if reader.startswith("trainer.")}
+        read -= {f"trainer.{key}" for key in self.trainer.unread}
         if self.loop_accumulates:
             read.add("trainer.accumulate")
         if state.device.autocast_used:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from plainloop.base.redact import redact
-from plainloop.config.defaults import PACKAGE, flatten
-from plainloop.config.instantiate import Config, targets_in
+from plainloop.config.defaults import PACKAGE, Config, flatten
+from plainloop.config.instantiate import targets_in
 
 FREE_KEYS = {  # these cannot change the result, and nor can any key of the logger
     "name",

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from plainloop.base import ranks
 from plainloop.base.errors import UserError
 from plainloop.base.nested import to_host
-from plainloop.data.pipeline.batches import Pair, Split, TrainingBatch
+from plainloop.data.pipeline.batches import Split, TrainingBatch
+from plainloop.data.pipeline.stores import Pair
 from plainloop.optim import zero_momentum
 from plainloop.runs.guards import Guards
 from plainloop.runs.recorder import Recorder
@@ -73,7 +74,7 @@ class Run:
                 f"run.add({name!r}, ...) needs something with state_dict and load_state_dict, not a "
                 f"{type(thing).__name__}. A tensor goes into a module, such as nn.ParameterList([tensor])."
             )
-        state.added[name] = thing
+        state.add(name, thing)
         if isinstance(thing, nn.Module):
             thing.to(state.device.where)
             state.device.compile(thing)
@@ -89,7 +90,7 @@ class Run:
             raise UserError("run.epochs() can be called only once. For phases, use an `if` on the epoch in one loop.")
         self._has_started = True
         self._state.scheduler.include_new_groups()
-        for optimizer in self._state.optimizers().values():
+        for optimizer in self._state.optimizer_names:
             zero_momentum(optimizer)
         self._restore_for_epoch()
         frame = inspect.currentframe()

@@ -1,6 +1,6 @@
 """Everything that training changes, and the checkpoint that holds it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor, nn
@@ -49,13 +49,17 @@ class State:
     random_at_epoch_start: list[dict[str, Any]] = field(default_factory=list)
     parallel: list[RankAveraged] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.optimizer_names: dict[Optimizer, str] = {self.optimizer: "optimizer"}
+
     def modules(self) -> list[nn.Module]:
         added = [thing for thing in self.added.values() if isinstance(thing, nn.Module)]
         return [self.model, self.criterion, *added]
 
-    def optimizers(self) -> dict[str, Optimizer]:
-        added = {f"added/{name}": thing for name, thing in self.added.items() if isinstance(thing, Optimizer)}
-        return {"optimizer": self.optimizer} | added
+    def add(self, name: str, thing: Stateful) -> None:
+        self.added[name] = thing
+        if isinstance(thing, Optimizer):
+            self.optimizer_names.setdefault(thing, f"added/{name}")
 
     def across_ranks(self, module: nn.Module, find_unused_parameters: bool = False) -> nn.Module:
         """The module as the loop should call it: under torchrun, wrapped so that backward averages its gradients."""
@@ -106,7 +110,7 @@ class State:
         if self.progress.inside_epoch:
             checkpoint["random_at_epoch_start"] = self.random_at_epoch_start
         checkpoint["unread_settings"] = self.unread_settings
-        checkpoint["data"] = asdict(self.data.spec)
+        checkpoint["data"] = vars(self.data.spec)
         return checkpoint
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -117,7 +121,7 @@ class State:
         for name, thing in self.added.items():
             if name in checkpoint["added"]:  # one that an accepted edit has brought in starts afresh
                 _restore(thing, checkpoint["added"][name])
-        for name, optimizer in self.optimizers().items():
+        for optimizer, name in self.optimizer_names.items():
             for parameter, gradient in zip(parameters_of(optimizer), checkpoint["gradients"].get(name, [])):
                 parameter.grad = None if gradient is None else gradient.to(parameter.device)
         self.unread_settings = checkpoint["unread_settings"]
@@ -127,7 +131,7 @@ class State:
         """A loop that steps an optimizer only every few batches may be summing gradients for it."""
         return {
             name: [parameter.grad for parameter in parameters_of(optimizer)]
-            for name, optimizer in self.optimizers().items()
+            for optimizer, name in self.optimizer_names.items()
             if optimizer not in self.stepped
         }
 

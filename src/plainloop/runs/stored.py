@@ -10,8 +10,9 @@ from hydra.core.override_parser.types import Override
 
 from plainloop.base.errors import UserError, suggest
 from plainloop.base.redact import MASK
-from plainloop.config.defaults import CONF, default_choices, default_config, flatten, with_added_keys
-from plainloop.config.instantiate import Config, targets_in
+from plainloop.config.added_keys import with_added_keys
+from plainloop.config.defaults import CONF, Config, default_choices, default_config, flatten
+from plainloop.config.instantiate import targets_in
 from plainloop.config.job import Job, absolute_paths
 from plainloop.runs import files
 from plainloop.runs.folder import refusal

@@ -12,8 +12,8 @@ from typing import Any
 from plainloop.base.errors import UserError
 from plainloop.base.settings import RunSettings
 from plainloop.config.checks import SUPPLIED, task_in
-from plainloop.config.defaults import default_choices, default_config, flatten
-from plainloop.config.instantiate import Config, named_parameters
+from plainloop.config.defaults import Config, default_choices, default_config, flatten
+from plainloop.config.instantiate import named_parameters
 from plainloop.config.job import Job
 
 MENDS = {  # for what has to read a setting: what the loop must do

@@ -50,7 +50,7 @@ def score(state: State, model: nn.Module, split: Split, evaluate: Evaluate, pref
 def _unwrapped(module: nn.Module, like: nn.Module) -> nn.Module:
     """The model inside wrappers such as DistributedDataParallel, torch.compile's or AveragedModel."""
     inner = module
-    while not isinstance(inner, type(like)) or inner.state_dict().keys() != like.state_dict().keys():
+    while not _is_copy(inner, like):
         children = list(inner.children())
         if len(children) != 1:
             raise UserError(
@@ -59,3 +59,9 @@ def _unwrapped(module: nn.Module, like: nn.Module) -> nn.Module:
             )
         inner = children[0]
     return inner
+
+
+def _is_copy(module: nn.Module, model: nn.Module) -> bool:
+    if module is model:
+        return True
+    return isinstance(module, type(model)) and module.state_dict().keys() == model.state_dict().keys()

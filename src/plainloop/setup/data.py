@@ -14,7 +14,8 @@ from plainloop.base.errors import UserError
 from plainloop.base.randomness import seed_everything
 from plainloop.base.settings import Splitting, Task
 from plainloop.config.checks import ignore_index_in, node_of, splitting_of, task_in, trainer_of
-from plainloop.config.instantiate import Config, build
+from plainloop.config.defaults import Config
+from plainloop.config.instantiate import build
 from plainloop.data.pipeline.batches import Data, Split
 from plainloop.data.pipeline.prepare import Prepared, prepare
 from plainloop.data.pipeline.stores import Store, TensorStore

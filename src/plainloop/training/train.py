@@ -10,7 +10,8 @@ from plainloop.base.errors import Diverged, UserError, disk_errors
 from plainloop.base.settings import Trainer
 from plainloop.build import build_state, make_device, make_loop_settings
 from plainloop.config.checks import check, schedule_spans_run, trainer_of
-from plainloop.config.instantiate import Config, named_parameters, target_of
+from plainloop.config.defaults import Config
+from plainloop.config.instantiate import named_parameters, target_of
 from plainloop.config.job import Job
 from plainloop.data.pipeline.prepare import Prepared
 from plainloop.data.spec import Spec

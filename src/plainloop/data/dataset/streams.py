@@ -15,7 +15,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Dataset
 from plainloop.base.errors import UserError
 from plainloop.base.randomness import keeping_random_state
 from plainloop.data.dataset.samples import Reader, Summary, samples_of
-from plainloop.data.pipeline.stores import DatasetStore
+from plainloop.data.pipeline.stores import DatasetStore, Pair
 from plainloop.data.source import hash_bytes
 
 SCAN_BATCH = 256
@@ -114,8 +114,8 @@ class Indexed(DatasetStore):
         for summaries in self._idle_loader().answer(requests):
             yield from summaries
 
-    def load(self, batches: Sequence[Tensor], seed: tuple[int, ...]) -> Iterator[tuple[Any, Tensor]]:
-        requests = [Request(rows.tolist(), seed) for rows in batches]
+    def load(self, batches: Sequence[Tensor], seed: tuple[int, ...], start: int = 0) -> Iterator[Pair]:
+        requests = [Request(rows.tolist(), seed) for rows in batches[start:]]
         for inputs, targets in self._idle_loader().answer(requests):
             yield inputs, self.for_task(targets)
 
@@ -145,7 +145,7 @@ class Iterated(DatasetStore):
                 self.lengths[-1] += 1
                 yield self.reader.summary(sample)
 
-    def load(self, batches: Sequence[Tensor], seed: tuple[int, ...]) -> Iterator[tuple[Any, Tensor]]:
+    def load(self, batches: Sequence[Tensor], seed: tuple[int, ...], start: int = 0) -> Iterator[Pair]:
         if not batches:
             return
         first_row = int(batches[0][0])
@@ -157,6 +157,6 @@ class Iterated(DatasetStore):
                 if stream is None:
                     stream = samples_of(part)
                 samples = list(islice(stream, len(rows)))
-            if samples:
+            if samples and index >= start:
                 inputs, targets = self.reader.batch(samples)
                 yield inputs, self.for_task(targets)

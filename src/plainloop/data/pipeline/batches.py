@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,9 @@ from tqdm import tqdm
 
 from plainloop.base import ranks
 from plainloop.base.nested import to_device
-from plainloop.data.pipeline.stores import Store, TensorStore
+from plainloop.data.pipeline.stores import Pair, Store, TensorStore
 from plainloop.data.spec import Spec
 from plainloop.metrics import Metric
-
-Pair = tuple[Any, Tensor]  # inputs and targets. Inputs are a tensor, or from a Dataset also a tuple or dict of them
 
 
 @dataclass(slots=True)
@@ -45,6 +42,8 @@ class Split:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        self.shuffler = np.random.RandomState()
+        self.is_on_device = self.store.where.type == self.where.type
         full_batches, rest = divmod(len(self.rows), self.batch_size)
         self.sizes = [self.batch_size] * full_batches
         if rest == 1 and full_batches:
@@ -65,14 +64,12 @@ class Split:
     def training_pass(self, number: int, start: int, accumulate: int) -> Iterator[TrainingBatch]:
         """The order depends only on the seed and the pass's number, so a resumed run can go to the batch `start`."""
         seed = (self.seed, number)
-        shuffled = self._row_batches(np.random.RandomState(seed).permutation(self.rows))
-        row_batches = [rows_for_this_rank(rows) for rows in shuffled]
-        if self.store.indexed:
-            loaded = self.store.load(row_batches[start:], seed)
-        else:
-            loaded = islice(self.store.load(row_batches, seed), start, None)
+        self.shuffler.seed(seed)
+        row_batches = self._row_batches(self.shuffler.permutation(self.rows))
+        if ranks.COUNT > 1:
+            row_batches = [rows_for_this_rank(rows) for rows in row_batches]
 
-        for index, (inputs, targets) in enumerate(loaded, start):
+        for index, (inputs, targets) in enumerate(self.store.load(row_batches, seed, start), start):
             first_of_step = index - index % accumulate
             sizes_in_step = self.sizes[first_of_step : first_of_step + accumulate]
             size = self.sizes[index]
@@ -99,7 +96,8 @@ class Split:
             yield self._prepare(inputs, targets, augment=None)
 
     def _prepare(self, inputs: Any, targets: Tensor, augment: Callable[[Tensor, Tensor], Pair] | None) -> Pair:
-        inputs, targets = to_device((inputs, targets), self.where)
+        if not self.is_on_device:
+            inputs, targets = to_device((inputs, targets), self.where)
         if self.spec.per_element:
             targets = targets.long()  # they are stored in fewer bytes
         if augment:
