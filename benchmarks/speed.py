@@ -174,8 +174,9 @@ import time
 from plainloop import cli
 from plainloop.runs.recorder import Recorder
 save, spent = Recorder._save, []
-def timed(*arguments):
-    start = time.perf_counter(); save(*arguments); spent.append(time.perf_counter() - start)
+def timed(*arguments, **options):
+    start = time.perf_counter(); saved = save(*arguments, **options); spent.append(time.perf_counter() - start)
+    return saved
 Recorder._save = timed
 cli.main(["train", "data=mnist", "trainer.epochs=10", "hydra.run.dir=checkpoints"])
 print(sum(spent))

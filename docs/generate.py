@@ -16,8 +16,8 @@ INTRODUCTION = """\
 Every key with its default. `make docs` writes this page from the comments in `conf/`.
 
 A group's keys depend on its option, and `--cfg job` prints those of a command. `???` must be given. A key with no
-description is an argument of the class that its option names. [Configuration](configuration.md) explains how the keys combine;
-those of [search](../conf/search/mlp.yaml) and of the [launchers](../conf/hydra/launcher) are in their files.
+description is an argument of the class that its option names. [Configuration](configuration.md) explains how the keys
+combine; those of [search](../conf/search/mlp.yaml) and of the [launchers](../conf/hydra/launcher) are in their files.
 """
 
 

@@ -96,7 +96,7 @@ def test_sam_takes_both_passes_on_one_batch_so_that_without_a_climb_it_is_plain_
     options = "model.hidden=[16] augment=crop_flip"
     sam = f"--config-dir {ROOT}/examples/sam/conf loop=sam {options}"
     torch.testing.assert_close(weights(train(f"{sam} loop.rho=0")), weights(train(options, "plain")), rtol=0, atol=0)
-    assert result(train(sam, "climbing"))["metrics"]["train/sharpness"] > 0.01
+    assert result(train(sam, "climbing"))["metrics"]["train/sharpness"] > 0.005
 
 
 def test_a_student_learns_from_the_teacher_alone_and_leaves_it_unchanged():

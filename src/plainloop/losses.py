@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -77,7 +77,7 @@ class ScalarLoss(nn.Module):
             count = counts.sum()
 
         if is_plain_cross_entropy(self.loss):
-            unreduced: Any = copy.copy(self.loss)
+            unreduced = copy.copy(cast(nn.CrossEntropyLoss, self.loss))
             unreduced.reduction = "none"
             total = (unreduced(output, targets) * sample_weights).sum()
             return {"loss": total if self.reduction == "sum" else total / count}
@@ -124,7 +124,7 @@ class NoLoss(nn.Module):
         )
 
 
-def task_of(loss_class: Any) -> Task:
+def task_of(loss_class: object) -> Task:
     """A loss classifies, unless it states another `task` or derives from one of torch's that does not."""
     if hasattr(loss_class, "task"):
         return loss_class.task

@@ -115,10 +115,13 @@ class WarmupScheduler:
         self.scheduled_rates = self.get_last_lr()  # as the scheduler alone would have them
         self._apply_rates()
 
-    def _move(self, *monitored: Any) -> None:
+    def _move(self, monitored: float | None = None) -> None:
         for group, rate in zip(self.optimizer.param_groups, self.scheduled_rates):
             group["lr"] = rate  # many schedulers compute the next rate from the current one
-        self.scheduler.step(*monitored)
+        if isinstance(self.scheduler, ReduceLROnPlateau):
+            self.scheduler.step(monitored)
+        else:
+            self.scheduler.step()
         self.scheduled_rates = self.get_last_lr()
 
     def _rate(self, index: int) -> float:

@@ -52,7 +52,7 @@ def targets_in(value: Any) -> Iterator[Any]:
             yield from targets_in(item)
 
 
-def target_of(key: str, node: Any) -> Any:
+def target_of(key: str, node: Any) -> Callable[..., Any]:
     """The class or function that the node names."""
     if not is_node(node):
         raise UserError(f"{key} has no _target_. Name the class or function that builds it.")

@@ -31,7 +31,7 @@ def save(folder: Path, checkpoint: dict[str, Any], names: list[str]) -> None:
         write_atomic(path_of(folder, name), content, durable=True)
 
 
-def _storable(value: Any) -> Any:
+def _storable(value: object) -> object:
     """`value` in a form that `load` will open on any machine. One that it would not open is refused now, not then."""
     if type(value) in PLAIN_TYPES:
         return value

@@ -48,7 +48,7 @@ def read_yaml(path: Path) -> Any:
         raise UserError(f"{path} is not valid YAML: {error}") from None
 
 
-def to_yaml(value: Any) -> str:
+def to_yaml(value: object) -> str:
     return yaml.dump(value, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
 

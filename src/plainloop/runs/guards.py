@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -40,7 +39,7 @@ class Guards:
                 hooks.enter_context(self.state.model.register_forward_pre_hook(self._require_unchanged_features))
             yield
 
-    def at_start(self, loop_variables: Mapping[str, Any]) -> None:
+    def at_start(self, loop_variables: Mapping[str, object]) -> None:
         state = self.state
         addresses = saved_addresses(state)
         for optimizer, name in state.optimizer_names.items():
@@ -96,7 +95,7 @@ class Guards:
         """A loop may use its optimizer or its criterion only in a later phase, so these are judged last."""
         self._refuse_unread("optimizer", "criterion")
 
-    def _before_optimizer_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+    def _before_optimizer_step(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         """torch calls this before the step of any optimizer in the process."""
         state = self.state
         name = state.optimizer_names.get(optimizer)
@@ -153,7 +152,7 @@ class Guards:
                     "Build the model unfrozen, and freeze it in the loop for as long as you need."
                 )
 
-    def _require_unchanged_features(self, model: nn.Module, inputs: tuple[Any, ...]) -> None:
+    def _require_unchanged_features(self, model: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
         if model.training and inputs[0].ndim == 2 and inputs[0] is not self.state.batch_features:
             raise UserError(
                 "The loop changes its inputs, but with a frozen backbone those are features, not images. "

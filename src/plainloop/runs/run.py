@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Iterator
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 from torch import Tensor, nn
@@ -107,7 +107,7 @@ class Run:
         self._restore_for_batches()
         return self._each_batch()
 
-    def log(self, **values: float | np.number[Any] | Tensor) -> None:
+    def log(self, **values: float | np.number | Tensor) -> None:
         """Each value becomes batch/NAME and, averaged over the epoch, train/NAME."""
         for name, value in values.items():
             if self._batch:
@@ -127,7 +127,7 @@ class Run:
         for name, value in tensors.items():
             self._recorder.log_histogram(name, value)
 
-    def validate(self, model: nn.Module, /, **scores: float | np.number[Any] | Tensor) -> dict[str, float]:
+    def validate(self, model: nn.Module, /, **scores: float | np.number | Tensor) -> dict[str, float]:
         """Score `model` on the validation split, or take the given scores instead. Returns them, as val/NAME.
 
         These weights become best.pt if trainer.monitor says so. The epoch is saved once its remaining lines have run.

@@ -1,2 +1,2 @@
 _target_: sam.fit
-rho: 0.1 # how far to look for worse weights; 0 is plain training
+rho: 0.05 # how far to look for worse weights; 0 is plain training
