@@ -99,6 +99,15 @@ EDITS = {
         "forward": "loss = criterion(model(inputs * size), targets)",
         "bottom": "run.log(drawn=torch.rand(())); model.head.bias.data.mul_(0.5)",
     },
+    "freezing and setting attributes at one epoch": {
+        "above": "model.linear1.requires_grad_(False)",
+        "top": "if epoch == 0: model.dropout1.p = 0.5",
+        "batch": "if run.step == 3: model.linear1.requires_grad_(True); model.head.requires_grad_(False)",
+    },
+    "a snapshot at each epoch's top": {
+        "top": "previous = copy.deepcopy(model).eval(); first_step = run.step",
+        "forward": "loss = criterion(model(inputs) + previous(inputs).detach() / (1 + first_step), targets)",
+    },
     "accumulating by hand": {
         "zero": "pass",
         "step": "if run.step % 4 == 3: optimizer.step(); optimizer.zero_grad()",
@@ -150,6 +159,8 @@ LOUD = {
         "changes mean",
         {"above": "mean = copy.deepcopy(model)", "batch": "mean.head.bias.data.lerp_(model.head.bias, 0.1)"},
     ),
+    "pruning": ("prune.remove", {"above": "from torch.nn.utils import prune; prune.identity(model.head, 'bias')"}),
+    "a new head": ("head.weight has been unfrozen or replaced", {"above": "model.head = nn.Linear(16, 10)"}),
     "adding late": ("must come before run.epochs()", {"top": "run.add('late', nn.Linear(1, 1))"}),
     "adding a tensor": ("nn.ParameterList", {"above": "run.add('tensor', torch.ones(1))"}),
     "a late parameter group": (
@@ -262,6 +273,26 @@ def test_a_loop_that_never_validates_is_scored_at_its_end():
     assert result(run)["metrics"]["val/loss"] == rows(shipped, "epoch")[-1]["val/loss"]
 
 
+def test_weights_validated_below_the_loop_are_the_result_and_a_longer_run_goes_on_from_before_them():
+    loop = own_loop(TEXTBOOK + "    model.head.weight.data.zero_()\n    run.validate(model)\n")
+    output = command(f"train {words(f'{NOISY} {loop}', 'run')}")
+    metrics = result(Path("outputs/run"))["metrics"]
+    assert "weights validated after the loop" in output and max(metrics["val/accuracy"], metrics["test/accuracy"]) < 0.2
+    assert_same_run(train(f"{NOISY} {loop} trainer.epochs=3"), train(f"{NOISY} {loop} trainer.epochs=3", "long"))
+
+
+def test_a_copy_of_the_weights_from_init_from_is_the_same_after_a_resume():
+    forward = "loss = criterion(model(inputs), targets) + (model.head.weight - start[0]).square().sum()"
+    loop = edited(above="start = [model.head.weight.detach().clone()]", forward=forward)
+    options = f"{NOISY} {loop} init_from={train(NOISY, 'parent')}"
+    assert_same_run(stopped_and_continued(options, 12), train(options))
+
+
+def test_setting_an_attribute_of_the_criterion_sets_the_losss():
+    run = train(f"{NOISY} {edited(above='criterion.label_smoothing = 0.3')}")
+    assert_same_run(run, train(f"{NOISY} loss.label_smoothing=0.3", "by_key"))
+
+
 def test_own_scores_pick_the_best_weights_as_they_were_when_scored():
     loop = edited(validate="run.validate(model, own=abs(epoch - 1))", bottom="model.head.bias.data.fill_(7)")
     run = train(f"{NOISY} {loop} trainer.epochs=9 trainer.monitor=val/own trainer.monitor_mode=min trainer.patience=2")
@@ -351,6 +382,20 @@ def test_two_ranks_train_added_modules_and_a_losss_weights_as_one_process_does()
     for part in (lambda state: state["model"], lambda state: state["criterion"], lambda state: state["added"]["head"]):
         torch.testing.assert_close(part(two), part(one), rtol=0, atol=1e-4)
     assert two["criterion"]["loss.scale"] != 1
+
+
+def test_two_ranks_freeze_and_thaw_layers_and_score_with_the_statistics_that_are_saved():
+    lines = {
+        "above": "from plainloop.loop import evaluate; model.linear1.requires_grad_(False)",
+        "top": "if epoch == 1: model.requires_grad_(True); model.head.requires_grad_(False)",
+        "validate": "run.validate(model, **evaluate(model, criterion, data.val).scores)",
+    }
+    options = f"model.hidden=[16] trainer.max_batches=9 {edited(**lines)}"
+    finish(torchrun(options))
+    torch.testing.assert_close(checkpoint(Path("outputs/run"))["model"], checkpoint(train(options, "one"))["model"])
+    finish(torchrun(f"{options} model.batch_norm=true data.test_size=0", "normed"))
+    loss = result(Path("outputs/normed"))["metrics"]["val/loss"]
+    assert f"val/loss {loss:.4f}" in command("evaluate run=outputs/normed --config-dir conf")
 
 
 def test_ranks_stop_if_the_loop_goes_around_the_averaging():

@@ -100,10 +100,10 @@ def test_a_search_prunes_an_own_loop_by_steps():
     )
     options = f"{own_loop(TEXTBOOK)} model.hidden=[8] trainer.max_steps=20 trainer.val_every_steps=5"
     sizes = "+search.trials=6 +search.finalists=1 +search.final_seeds=1 hydra/launcher=basic"
-    command(f"search search=rate {sizes} {words(options, 'run')}")
+    output = command(f"search search=rate {sizes} {words(options, 'run')}")
     ends = {(result(path)["stopped_by"], rows(path)[-1]["step"]) for path in Path("outputs/run/trials").iterdir()}
     assert ends >= {("pruning", 5), ("trainer.max_steps", 20)}
-    assert result(train("--config-dir outputs/run/conf experiment=winner", "winner"))["choices"]["experiment"]
+    assert result(train(output.rpartition("Train it with: ")[2], "winner"))["choices"]["loop"] == "mine"
 
 
 def halving(step):

@@ -56,6 +56,8 @@ def build_state(
         data.notes.append(start_from(model, spec, Path(config["init_from"]), config["init_layers"]))
     if len(spec.input_shape) != 2:  # over a sequence, even a small layer runs at each position
         device.limit_threads_for(model, data.train.batch_size)
+    if spec.per_element and config["augment"].get("crop_padding"):
+        data.notes.append(f"Cropping pads a mask with the label {spec.ignore_index}, which the loss must skip")
     has_features = precompute_frozen_features(model, criterion, data, trainer)
 
     if not ranks.FIRST:  # the ranks share their first weights, but not their dropout masks

@@ -12,18 +12,20 @@ from torch import Tensor, nn
 from plainloop.base.errors import UserError
 from plainloop.base.nested import map_tensors
 from plainloop.base.settings import Task
+from plainloop.base.wrapper import Wrapper
 from plainloop.data.spec import Spec, prediction_of
 
 REGRESSION_LOSSES = (nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss)
 CROSS_ENTROPY_LOSSES = (nn.CrossEntropyLoss, nn.NLLLoss)
 
 
-class ScalarLoss(nn.Module):
+class ScalarLoss(Wrapper):
     """Makes any loss give one number for a batch: `criterion(output, targets)`.
 
     It hands the loss what its `forward` asks for, applies class weights, and keeps the named parts for logging.
     """
 
+    inner_name = "loss"
     weights: Tensor
 
     def __init__(self, loss: Callable[..., Any], spec: Spec, weights: Tensor | None = None) -> None:
@@ -37,6 +39,7 @@ class ScalarLoss(nn.Module):
         self.takes_inputs = "inputs" in [argument.name for argument in arguments[2:]]
         self.batch_inputs: Any = None  # `run` puts each batch's inputs here, for a loss that takes them
         self.calls: list[dict[str, Tensor]] = []  # what each call on this batch gave; `run` empties it
+        self.is_built = True
 
     def forward(self, output: Any, targets: Tensor, inputs: Any = None) -> Tensor:
         parts = self.parts(output, targets, self.batch_inputs if inputs is None else inputs)
@@ -90,15 +93,6 @@ class ScalarLoss(nn.Module):
             for name, value in self._call_loss(*rows_of((output, targets, inputs), chosen)).items():
                 parts[name] += value * share * weight if name == "loss" else value * share
         return parts
-
-    def __getattr__(self, name: str) -> Any:
-        """`criterion.teacher` is the loss's own `teacher`."""
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            if name == "loss" or name.startswith("_"):
-                raise
-            return getattr(self.loss, name)
 
 
 class LogSoftmaxNLL(nn.NLLLoss):

@@ -118,7 +118,7 @@ class WarmupScheduler:
     def _move(self, monitored: float | None = None) -> None:
         for group, rate in zip(self.optimizer.param_groups, self.scheduled_rates):
             group["lr"] = rate  # many schedulers compute the next rate from the current one
-        if isinstance(self.scheduler, ReduceLROnPlateau):
+        if isinstance(self.scheduler, ReduceLROnPlateau) and monitored is not None:
             self.scheduler.step(monitored)
         else:
             self.scheduler.step()

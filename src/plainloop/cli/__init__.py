@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import ExitStack
 from importlib import import_module
 from typing import NoReturn
 
@@ -51,7 +52,10 @@ def run_command(name: str, arguments: list[str]) -> None:
         raise UserError(f"There is no command {name}. {suggest(name, COMMANDS)}")
     with quick_imports():
         command = import_module(f"plainloop.cli.{name}")
-    with disk_errors(), importable_beside(take_config_dir(arguments.copy())):
+    with disk_errors(), ExitStack() as stack:
+        words = arguments.copy()
+        while config_dir := take_config_dir(words):
+            stack.enter_context(importable_beside(config_dir))
         command.main(arguments)
 
 

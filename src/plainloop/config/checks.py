@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import Any, Literal
 
 from pydantic import PositiveInt
+from torch import nn
 from torch.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
 
 from plainloop import metrics
@@ -65,15 +66,13 @@ def own_keys(config: Config, group: str) -> list[str]:
         return ["interval"]
     if group == "loss":  # a loss with an argument of one of these names gets the key instead
         taken = named_parameters(target_of("loss", config["loss"]))
-        return ["weight", *(key for key in ("task", "class_dim", "ignore_index") if key not in taken)]
+        return ["weight", *(key for key in ("task", "class_dim") if key not in taken)]
     return []
 
 
 def node_of(config: Config, group: str) -> Config:
     """The part of a group's config that is meant for its `_target_`."""
     own = own_keys(config, group)
-    if group == "loss" and "ignore_index" in config["loss"]:
-        own = [key for key in own if key != "ignore_index"]  # the loss itself must skip those elements
     return {key: value for key, value in config[group].items() if key not in own}
 
 
@@ -115,23 +114,29 @@ def scheduler_interval(config: Config) -> Interval:
     node = config["scheduler"]
     if node["interval"] != "auto":
         return node["interval"]
-    if schedule_spans_run(node) or derives_from(target_of("scheduler", node), (OneCycleLR, CyclicLR)):
+    if _needs_length(node) or derives_from(target_of("scheduler", node), (OneCycleLR, CyclicLR)):
         return "step"
     return "epoch"
 
 
 def schedule_spans_run(node: Config) -> bool:
-    """Whether the scheduler, or the last of a sequence, is given the length of the run."""
+    """Whether the scheduler, or one inside it, is given the length of the run."""
+    return _needs_length(node) or any(schedule_spans_run(inner) for inner in node.get("schedulers", []))
+
+
+def _needs_length(node: Config) -> bool:
     parameters = named_parameters(target_of("scheduler", node))
-    if any(name in parameters and node.get(name) in UNSET for name in LENGTH_ARGUMENTS):
-        return True
-    return any(schedule_spans_run(inner) for inner in node.get("schedulers", []))
+    return any(name in parameters and node.get(name) in UNSET for name in LENGTH_ARGUMENTS)
 
 
 def _check_loss(config: Config) -> None:
     checked("loss.task", task_in(config), Task)
     checked("loss.class_dim", loss_key(config, "class_dim"), Literal[1, -1] | None)
     checked("loss.ignore_index", ignore_index_in(config), int)
+    keys = [key for key in node_of(config, "loss") if not key.startswith("_")]
+    has_constructor = getattr(target_of("loss", config["loss"]), "__init__", None) is not nn.Module.__init__
+    if keys and not has_constructor:  # nn.Module's own seems to take any argument
+        raise UserError(f"loss.{keys[0]} is not a setting of this loss. Give it a constructor that takes {keys[0]}.")
     if not loss_takes_weight(config):
         checked("loss.weight", config["loss"].get("weight"), WEIGHTS | None)
 

@@ -1,4 +1,4 @@
-"""last.pt and best.pt."""
+"""last.pt and best.pt; and while last.pt is from inside an epoch, epoch_start.pt."""
 
 import io
 import pickle
@@ -84,6 +84,8 @@ def _complete(checkpoint: dict[str, Any]) -> None:
     checkpoint["values"] = {"totals": totals, "samples": dict.fromkeys(totals, progress["samples"]), "newest": {}}
     checkpoint["schedule"]["set_by_hand"] = {}
     checkpoint["gradients"] = {}
+    checkpoint["switches"] = {}
+    checkpoint["loop_holds_copies"] = False
     checkpoint["unread_settings"] = {}
     checkpoint["added"] = {}
     if "unaveraged_model" in checkpoint:

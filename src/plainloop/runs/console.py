@@ -84,7 +84,8 @@ def outcome(result: dict[str, Any], folder: str) -> str:
     duration = f"Total time {result['seconds']:.1f}s for {result['epochs']} epochs"
     if result["stopped_by"] != "trainer.epochs":
         duration += f", stopped by {result['stopped_by']}"
-    lines = [duration, f"Result, with the weights of epoch {result['best_epoch']}:"]
+    weights = "validated after the loop" if result.get("validated_after_loop") else f"of epoch {result['best_epoch']}"
+    lines = [duration, f"Result, with the weights {weights}:"]
     for split in ("train/", "val/", "test/"):
         line = format_metrics({name: value for name, value in result["metrics"].items() if name.startswith(split)})
         if line:

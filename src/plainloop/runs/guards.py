@@ -15,7 +15,7 @@ from plainloop.base import ranks
 from plainloop.base.errors import UserError
 from plainloop.base.settings import Trainer
 from plainloop.optim import parameters_of
-from plainloop.runs.state import State
+from plainloop.runs.state import State, Weights
 from plainloop.runs.unread import refuse_unread
 from plainloop.runs.unsaved import UnsavedWatch, is_saved, parts_of, saved_addresses, saved_things
 
@@ -28,7 +28,8 @@ class Guards:
         self.unsaved: UnsavedWatch | None = None
         self.group_counts: list[int] = []
         self.unadded_steps: WeakKeyDictionary[Optimizer, tuple[int, int]] = WeakKeyDictionary()  # where each began
-        self.frozen = {name: weight for name, weight in state.model.named_parameters() if not weight.requires_grad}
+        self.trained_at_first = set(parameters_of(state.optimizer))
+        self.layout = _layout(state.model.state_dict())
         self.checked_first_step = False
 
     @contextmanager
@@ -41,6 +42,8 @@ class Guards:
 
     def at_start(self, loop_variables: Mapping[str, object]) -> None:
         state = self.state
+        self.require_same_layers(state.model.state_dict())
+        self._require_unfrozen_weights_trained()
         addresses = saved_addresses(state)
         for optimizer, name in state.optimizer_names.items():
             if not all(is_saved(parameter, addresses) for parameter in parameters_of(optimizer)):
@@ -50,6 +53,7 @@ class Guards:
                 )
         self.group_counts = [len(optimizer.param_groups) for optimizer in state.optimizer_names]
         self.unsaved = UnsavedWatch(state, loop_variables)
+        state.loop_holds_copies = self.unsaved.holds_tensors
 
     def after_batch(self) -> None:
         state = self.state
@@ -67,6 +71,14 @@ class Guards:
             self.checked_first_step = True
             self._require_everything_saved()
             self._refuse_unread("trainer.accumulate", "scaler")
+
+    def require_same_layers(self, weights: Weights) -> None:
+        changed = {name for name, _ in _layout(weights).items() ^ self.layout.items()}
+        if changed:
+            raise UserError(
+                f"The loop has changed the model's layers ({', '.join(sorted(changed)[:4])}), so its weights could not "
+                "be loaded again. Make that change in the model's constructor; after pruning, call prune.remove."
+            )
 
     def before_saving(self) -> None:
         self._forget_settings_read()
@@ -93,6 +105,7 @@ class Guards:
 
     def at_end(self) -> None:
         """A loop may use its optimizer or its criterion only in a later phase, so these are judged last."""
+        self.require_same_layers(self.state.model.state_dict())
         self._refuse_unread("optimizer", "criterion")
 
     def _before_optimizer_step(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
@@ -116,7 +129,7 @@ class Guards:
         progress = self.state.progress
         position = (progress.passes, progress.batch)
         has_lasted = self.unadded_steps.setdefault(optimizer, position) != position
-        run_parameters = {parameter for module in self.state.modules() for parameter in module.parameters()}
+        run_parameters = {parameter for module in self.state.modules().values() for parameter in module.parameters()}
         if has_lasted or not run_parameters.isdisjoint(parameters_of(optimizer)):
             raise UserError(
                 f"An optimizer ({type(optimizer).__name__}) is stepping without having been added, so a resumed run "
@@ -145,11 +158,11 @@ class Guards:
     def _require_unfrozen_weights_trained(self) -> None:
         state = self.state
         trained = {parameter for optimizer in state.optimizer_names for parameter in parameters_of(optimizer)}
-        for name, parameter in self.frozen.items():
-            if parameter.requires_grad and parameter not in trained:
+        for name, parameter in state.model.named_parameters():
+            if parameter.requires_grad and parameter not in trained and parameter not in self.trained_at_first:
                 raise UserError(
-                    f"{name} has been unfrozen, but it is in no optimizer, because it was frozen when that was built. "
-                    "Build the model unfrozen, and freeze it in the loop for as long as you need."
+                    f"{name} has been unfrozen or replaced, but it is in no optimizer, so it is not trained. Build "
+                    "the model with that layer, unfrozen, and freeze it in the loop for as long as you need."
                 )
 
     def _require_unchanged_features(self, model: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
@@ -165,9 +178,10 @@ class Guards:
         setting = self.state.unread_settings.pop("scheduler", None)
         follows_steps = scheduler.interval == "step" or scheduler.warmup_steps > 0
         if setting and follows_steps and not steps / 2 < scheduler.steps < 2 * steps:
+            needs_steps = "trainer.warmup_epochs" if scheduler.warmup_steps else "scheduler.interval=step"
             raise UserError(
-                f"{setting} follows the steps, but the loop called scheduler.step() {scheduler.steps} times in "
-                f"{steps} steps. Call it after each step, or set scheduler.interval=epoch."
+                f"With {setting}, the loop called scheduler.step() {scheduler.steps} times in {steps} steps, but "
+                f"{needs_steps} needs a call after each. Move that line, or change that setting."
             )
 
     def _refuse_unread(self, *readers: str) -> None:
@@ -189,6 +203,10 @@ class Guards:
             read.add("scaler")
         for reader in read:
             state.unread_settings.pop(reader, None)
+
+
+def _layout(weights: Weights) -> dict[str, object]:
+    return {name: getattr(value, "shape", None) for name, value in weights.items()}
 
 
 def _rate_and_gradient_norm(optimizer: Optimizer) -> dict[str, float]:

@@ -15,6 +15,7 @@ from plainloop.base.errors import Diverged, Interrupted, UserError, disk_errors,
 from plainloop.config.job import Job
 from plainloop.runs import checkpoints
 from plainloop.runs.console import outcome
+from plainloop.runs.files import write_atomic
 from plainloop.runs.folder import explain, shown
 from plainloop.runs.guards import Guards
 from plainloop.runs.provenance import program
@@ -32,7 +33,9 @@ class Recorder:
         self.state = state
         self.guards = guards
         self.progress = state.progress
-        self.checkpoint = checkpoint  # to continue from; `run` restores it, and then drops it
+        self.checkpoint = checkpoint  # to continue from, until `run` has taken it
+        self.last_is_epoch_start = False  # whether last.pt is from the end of the epoch before this one
+        self.progress_at_start = state.progress.state_dict()
         self.checkpoint_seconds = 60 * state.progress.trainer.checkpoint_minutes
         self.writer: Writer | None = None
         self.signals: list[int] = []
@@ -53,6 +56,31 @@ class Recorder:
             except BaseException as error:
                 self._record_failure(error)
                 raise
+
+    def take_epoch_start(self) -> Checkpoint | None:
+        """The state in which this epoch began, so that its first lines run again as they did. None is the first."""
+        if not self.checkpoint:
+            return None
+        if not self.progress.inside_epoch:
+            self.last_is_epoch_start = True
+            return self.take_checkpoint()
+        if self.progress.epoch == 0:
+            self.progress.load_state_dict(self.progress_at_start)
+            return None
+        return ranks.from_first(self._load_epoch_start)
+
+    def _load_epoch_start(self) -> Checkpoint:
+        if checkpoints.path_of(self.job.folder, "epoch_start").exists():
+            checkpoint = checkpoints.load(self.job.folder, "epoch_start")
+            if checkpoint["progress"]["epoch"] == self.progress.epoch:
+                checkpoint["progress"]["left_early"] = False  # the run did go on from there
+                return checkpoint
+        return checkpoints.load(self.job.folder, "last")  # the nearest there is, if that file has been lost
+
+    def take_checkpoint(self) -> Checkpoint | None:
+        checkpoint = self.checkpoint
+        self.checkpoint = None
+        return checkpoint
 
     def say(self, text: str) -> None:
         if self.writer:
@@ -84,6 +112,7 @@ class Recorder:
         is_overdue = time.perf_counter() - self.saved > self.checkpoint_seconds
         must_stop, is_overdue = ranks.any_of(bool(self.signals), is_overdue)
         if (must_stop or is_overdue) and self.state.data.train.store.indexed:
+            self._keep_epoch_start()
             self._save(["last"], validated=None)
         if must_stop:
             raise self._interruption()
@@ -101,9 +130,10 @@ class Recorder:
         if monitored is not None:
             self.state.scheduler.end_validation(monitored)
         names = ["last", "best"] if progress.latest_is_best else ["last"]
-        checkpoint = self._save(names, validated=validation.weights if validation else None)
-        self.state.random_at_epoch_start = checkpoint["random"]
+        self._save(names, validated=validation.weights if validation else None)
+        self.last_is_epoch_start = True
         if self.writer:
+            checkpoints.path_of(self.job.folder, "epoch_start").unlink(missing_ok=True)
             self.writer.log_epoch(seconds=self.saved - self.epoch_started)
         self.epoch_started = self.saved
 
@@ -112,6 +142,18 @@ class Recorder:
             raise self._interruption()
         if self.job.prune and monitored is not None:
             progress.pruned = self.job.prune(progress.latest)
+
+    def keep_final_weights(self, validation: Validation) -> None:
+        """last.pt stays as the last epoch left it, so that a run which is made longer goes on from there."""
+        progress = self.progress
+        self._check_metrics(progress.latest | validation.metrics)
+        training = {name: value for name, value in progress.latest.items() if not name.startswith("val/")}
+        progress.latest = training | validation.metrics
+        progress.best = progress.latest
+        self._save(["best"], validation.weights)
+        if self.writer:
+            self.writer.result["validated_after_loop"] = True
+            self.writer.log_epoch(seconds=self.saved - self.epoch_started)
 
     def finish(self, test_metrics: dict[str, float]) -> dict[str, Any]:
         """Returns the result, which only the first rank has."""
@@ -151,21 +193,30 @@ class Recorder:
             place = f"by step {self.progress.step}, in epoch {self.progress.latest.get('epoch', 0) + 1}"
             raise Diverged(f"The run diverged: {name} is {value} {place}. {DIVERGENCE_MEND}")
 
-    def _save(self, names: list[str], validated: Weights | None) -> Checkpoint:
+    def _keep_epoch_start(self) -> None:
+        if self.writer and self.last_is_epoch_start:
+            content = checkpoints.path_of(self.job.folder, "last").read_bytes()
+            write_atomic(checkpoints.path_of(self.job.folder, "epoch_start"), content, durable=True)
+        self.last_is_epoch_start = False
+
+    def _save(self, names: list[str], validated: Weights | None) -> None:
         self.guards.before_saving()
         self._read_values()
-        total = sum(parameter.detach().sum() for module in self.state.modules() for parameter in module.parameters())
+        modules = self.state.modules().values()
+        total = sum(parameter.detach().sum() for module in modules for parameter in module.parameters())
         if not math.isfinite(total):
             place = f"at step {self.progress.step}"
             raise Diverged(f"The run diverged: its weights are not finite {place}. {DIVERGENCE_MEND}")
 
         checkpoint = self.state.checkpoint(validated)
+        for key in ("model", "unaveraged_model"):
+            if key in checkpoint:
+                self.guards.require_same_layers(checkpoint[key])
         checkpoint["seconds"] = time.perf_counter() - self.started
         checkpoint["epoch_seconds"] = time.perf_counter() - self.epoch_started
         if self.writer:
             checkpoints.save(self.job.folder, checkpoint, names)
         self.saved = time.perf_counter()
-        return checkpoint
 
     def _record_failure(self, error: BaseException) -> None:
         if not self.writer:

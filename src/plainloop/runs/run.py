@@ -1,6 +1,5 @@
 """The `run` that a loop is handed. It keeps the position, logs, saves and restores."""
 
-import copy
 import inspect
 from collections.abc import Iterator
 from typing import TypeVar, cast
@@ -16,7 +15,8 @@ from plainloop.data.pipeline.stores import Pair
 from plainloop.optim import zero_momentum
 from plainloop.runs.guards import Guards
 from plainloop.runs.recorder import Recorder
-from plainloop.runs.state import State, Stateful
+from plainloop.runs.state import Checkpoint, State, Stateful
+from plainloop.runs.switches import read_switches
 from plainloop.runs.validation import Evaluate, Validation, validate
 from plainloop.runs.values import as_number
 
@@ -92,7 +92,8 @@ class Run:
         self._state.scheduler.include_new_groups()
         for optimizer in self._state.optimizer_names:
             zero_momentum(optimizer)
-        self._restore_for_epoch()
+        self._state.switches_at_start = read_switches(self._state.modules())
+        self._restore(self._recorder.take_epoch_start())
         frame = inspect.currentframe()
         self._guards.at_start(loop_variables=frame.f_back.f_locals if frame and frame.f_back else {})
         return self._each_epoch()
@@ -104,7 +105,7 @@ class Run:
         if not self._in_epoch or self._took_batches or self._validation:
             raise UserError("run.batches(data.train) goes inside `for epoch in run.epochs()`, once, before validating.")
         self._took_batches = True
-        self._restore_for_batches()
+        self._restore(self._recorder.take_checkpoint())  # if it stopped inside this epoch
         return self._each_batch()
 
     def log(self, **values: float | np.number | Tensor) -> None:
@@ -131,6 +132,7 @@ class Run:
         """Score `model` on the validation split, or take the given scores instead. Returns them, as val/NAME.
 
         These weights become best.pt if trainer.monitor says so. The epoch is saved once its remaining lines have run.
+        Below the loop, as after averaging or pruning, they become best.pt whatever their scores.
         """
         if not self._has_started or self._validation:
             raise UserError("run.validate ends an epoch, so call it once in each. For other scores, call evaluate().")
@@ -138,8 +140,8 @@ class Run:
         self._validation = validate(self._state, model, scores, self._evaluate)
         self._last_validated = model
         metrics = self._validation.metrics
-        if not self._in_epoch:  # after the loop, as for averaged weights: a further row for the last epoch
-            self._record_epoch()
+        if not self._in_epoch:
+            self._recorder.keep_final_weights(self._validation)
         return metrics
 
     def end(self) -> None:
@@ -198,6 +200,7 @@ class Run:
             return
         self._guards.after_batch()
         self._log_parts_of_loss()
+        self._state.share_buffers()
         self._batch = None
         self._progress.batch += 1
         if batch.ends_step:
@@ -233,30 +236,14 @@ class Run:
         self._guards.at_epoch_end(validated=self._validation is not None)
         self._in_epoch = False
         progress.epoch += 1
-        self._record_epoch()
-
-    def _record_epoch(self) -> None:
-        validation = self._validation
+        self._recorder.end_epoch(self._validation)
         self._validation = None
-        self._recorder.end_epoch(validation)
 
     def _current_batch(self) -> TrainingBatch:
         if self._batch is None:
             raise UserError("run.starts_step, ends_step and batch_share describe a batch of run.batches(data.train).")
         return self._batch
 
-    def _restore_for_epoch(self) -> None:
-        state = self._state
-        checkpoint = self._recorder.checkpoint
-        if checkpoint and self._progress.inside_epoch:
-            # The epoch's first lines run again. They get the same random numbers, and are then undone.
-            state.restore(copy.deepcopy(checkpoint))
-            state.set_random_states(checkpoint.get("random_at_epoch_start") or checkpoint["random"])
-        else:
-            self._restore_for_batches()
-        state.random_at_epoch_start = state.random_states()
-
-    def _restore_for_batches(self) -> None:
-        if self._recorder.checkpoint:
-            self._state.restore(self._recorder.checkpoint)
-            self._recorder.checkpoint = None
+    def _restore(self, checkpoint: Checkpoint | None) -> None:
+        if checkpoint:
+            self._state.restore(checkpoint)

@@ -15,6 +15,7 @@ from plainloop.losses import ScalarLoss
 from plainloop.optim import WarmupScheduler, parameters_of
 from plainloop.runs.parallel import RankAveraged
 from plainloop.runs.progress import Progress
+from plainloop.runs.switches import Switches, changed_switches, read_switches, set_switches
 from plainloop.runs.values import LoggedValues
 
 Checkpoint = dict[str, Any]
@@ -46,15 +47,16 @@ class State:
     measured: dict[str, dict[str, float]] = field(default_factory=dict)  # each optimizer's rate and gradient norm then
     batch_features: Tensor | None = None
     unread_settings: dict[str, str] = field(default_factory=dict)  # see unread.py
-    random_at_epoch_start: list[dict[str, Any]] = field(default_factory=list)
+    switches_at_start: Switches = field(default_factory=dict)
+    loop_holds_copies: bool = False  # of the first weights, perhaps, in a variable that it has not added
     parallel: list[RankAveraged] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.optimizer_names: dict[Optimizer, str] = {self.optimizer: "optimizer"}
 
-    def modules(self) -> list[nn.Module]:
-        added = [thing for thing in self.added.values() if isinstance(thing, nn.Module)]
-        return [self.model, self.criterion, *added]
+    def modules(self) -> dict[str, nn.Module]:
+        added = {f"added/{name}": thing for name, thing in self.added.items() if isinstance(thing, nn.Module)}
+        return {"model": self.model, "criterion": self.criterion} | added
 
     def add(self, name: str, thing: Stateful) -> None:
         self.added[name] = thing
@@ -80,13 +82,14 @@ class State:
         if self.has_features:
             self.batch_features = batch.inputs
         if ranks.COUNT > 1:
-            self.share_buffers()
             for module in self.parallel:
+                module.allow_for_frozen_parameters()
                 module.rank_share = batch.rank_share
 
     def share_buffers(self) -> None:
         """Batch norm's statistics drift apart by rank. All go on with those of the first, which are the ones saved."""
-        ranks.copy_from_first(buffer for module in self.modules() for buffer in module.buffers())
+        if ranks.COUNT > 1:
+            ranks.copy_from_first(buffer for module in self.modules().values() for buffer in module.buffers())
 
     def _parts(self) -> dict[str, Stateful]:
         return {
@@ -106,9 +109,9 @@ class State:
         checkpoint["optimizer"] = self.optimizer.state_dict()
         checkpoint["added"] = {name: thing.state_dict() for name, thing in self.added.items()}
         checkpoint["gradients"] = self._waiting_gradients()
-        checkpoint["random"] = self.random_states()
-        if self.progress.inside_epoch:
-            checkpoint["random_at_epoch_start"] = self.random_at_epoch_start
+        checkpoint["random"] = ranks.gather(random_state(self.device.where))
+        checkpoint["switches"] = changed_switches(self.switches_at_start, read_switches(self.modules()))
+        checkpoint["loop_holds_copies"] = self.loop_holds_copies
         checkpoint["unread_settings"] = self.unread_settings
         checkpoint["data"] = vars(self.data.spec)
         return checkpoint
@@ -125,7 +128,10 @@ class State:
             for parameter, gradient in zip(parameters_of(optimizer), checkpoint["gradients"].get(name, [])):
                 parameter.grad = None if gradient is None else gradient.to(parameter.device)
         self.unread_settings = checkpoint["unread_settings"]
-        self.set_random_states(checkpoint["random"])
+        set_switches(self.modules(), self.switches_at_start)
+        set_switches(self.modules(), checkpoint["switches"])
+        if len(checkpoint["random"]) > ranks.RANK:  # a rank that the run did not have before keeps its fresh seed
+            set_random_state(checkpoint["random"][ranks.RANK], self.device.where)
 
     def _waiting_gradients(self) -> dict[str, list[Tensor | None]]:
         """A loop that steps an optimizer only every few batches may be summing gradients for it."""
@@ -134,13 +140,6 @@ class State:
             for optimizer, name in self.optimizer_names.items()
             if optimizer not in self.stepped
         }
-
-    def random_states(self) -> list[dict[str, Any]]:
-        return ranks.gather(random_state(self.device.where))
-
-    def set_random_states(self, states: list[dict[str, Any]]) -> None:
-        if len(states) > ranks.RANK:  # a rank that the run did not have before keeps its fresh seed
-            set_random_state(states[ranks.RANK], self.device.where)
 
 
 def _restore(thing: Stateful, saved: Any) -> None:

@@ -62,6 +62,10 @@ class UnsavedWatch:
                 self.watched[f"the {type(part).__name__} inside another optimizer or scheduler"] = part
         self.before = self._summaries()
 
+        addresses = saved_addresses(state)
+        held = [value.state_dict() if is_stateful(value) else value for value in loop_variables.values()]
+        self.holds_tensors = not all(is_saved(leaf, addresses) for leaf in leaves(held) if isinstance(leaf, Tensor))
+
     def changed(self) -> list[str]:
         return [name for name, summary in self._summaries().items() if summary != self.before[name]]
 

@@ -94,7 +94,10 @@ class Writer:
         rows = files.read_metrics(self.folder)
         rows = [row for row in rows if row["step"] <= progress.step and row.get("epoch", 0) <= progress.epoch]
         if not progress.inside_epoch:
-            if not any(row.get("epoch") == progress.epoch for row in rows):
+            epochs = [row.get("epoch") for row in rows]
+            if progress.epoch in epochs:
+                rows = rows[: epochs.index(progress.epoch) + 1]  # the lines below the loop will run again
+            else:
                 rows.append(progress.latest | {"epoch_seconds": checkpoint["epoch_seconds"]})
             if progress.latest_is_best:
                 checkpoints.save(self.folder, checkpoint, ["best"])

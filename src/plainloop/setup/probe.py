@@ -76,6 +76,11 @@ def _check_prediction(output: Any, targets: Tensor, spec: Spec, class_dim: int |
     shape = tuple(prediction.shape[1:])
     if spec.per_element:
         spec.class_dim = _class_dim(shape, tuple(targets.shape[1:]), spec, class_dim)
+    elif spec.has_masks and not _fits(shape, spec):
+        raise UserError(
+            f"The model gives outputs of shape {shape} for a sample, but a mask has {tuple(spec.target_shape)}. "
+            "With this loss num_classes counts a mask's values: give the model a channel for each of the mask's."
+        )
     elif not _fits(shape, spec):
         raise UserError(
             f"The model gives outputs of shape {shape} for a sample, but the data needs ({spec.num_outputs},). "

@@ -69,7 +69,7 @@ def sweep(
         leader = comparison.boards[0].settings[0]
         if leader.rank is None:
             raise SweepFailed(f"No finalist finished. Their logs are in {shown(folder / 'final')}.")
-        _write_experiment(folder, leader.finished[0].folder)
+        _write_experiment(folder, leader.finished[0].folder, base_job.config_dirs)
 
         failed = trials_view.counts["failed"] + final_view.counts["failed"]
         if failed:
@@ -177,7 +177,7 @@ def _distinct_overrides(trials: list["FrozenTrial"]) -> list[list[str]]:
     return distinct
 
 
-def _write_experiment(search_folder: Path, run_folder: Path) -> None:
+def _write_experiment(search_folder: Path, run_folder: Path, own_config_dirs: list[Path]) -> None:
     config = files.read_config(run_folder)
     choices = files.read_result(run_folder)["choices"]
     groups = [group for group in choices if group in config and group not in ("device", "logger")]
@@ -188,10 +188,11 @@ def _write_experiment(search_folder: Path, run_folder: Path) -> None:
     config_dir = search_folder / "conf"
     for group in groups:
         option = Path(group, f"{choices[group]}.yaml")
-        if not (CONF / option).exists():  # the user's own. Hydra takes only one --config-dir, so it must be in this one
+        if not (CONF / option).exists():  # the user's own. Hydra reads only the last --config-dir, so it goes there
             (config_dir / group).mkdir(parents=True, exist_ok=True)
             files.write_atomic(config_dir / option, files.to_yaml(config[group]))
     path = config_dir / "experiment" / "winner.yaml"
     path.parent.mkdir(parents=True, exist_ok=True)
     files.write_atomic(path, "# @package _global_\n" + files.to_yaml(experiment))
-    print(f"The winner is {shown(path)}. Train it with: --config-dir {shown(config_dir)} experiment=winner")
+    flags = " ".join(f"--config-dir {shown(folder)}" for folder in [*own_config_dirs, config_dir])
+    print(f"The winner is {shown(path)}. Train it with: {flags} experiment=winner")

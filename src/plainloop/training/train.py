@@ -68,16 +68,18 @@ def _train(job: Job, prepared: Prepared, earlier: Result | None) -> Result:
     config = job.config
     fit = target_of("loop", config["loop"])
     loop_uses = arguments_read(fit)
-    checkpoint = _last_checkpoint(job) if earlier else None
+    checkpoint = _last_checkpoint(job, earlier) if earlier else None
+    # A resumed run skips downloads and init_from, unless its loop may have copied the weights that they give.
+    fresh = checkpoint is None or checkpoint["loop_holds_copies"]
     spec = _spec_for(config, prepared, checkpoint)
     device = make_device(_device_settings(config["device"], earlier), spec, loop_uses)
     device.configure_process()
 
     trainer = trainer_of(config)
-    state = build_state(config, trainer, prepared, spec, device, loop_uses, fresh=not earlier)
+    state = build_state(config, trainer, prepared, spec, device, loop_uses, fresh)
     state.unread_settings = moved_settings(job)
     _require_validation_split(state, trainer)
-    loop_settings = make_loop_settings(config["loop"], spec, fresh=not earlier)
+    loop_settings = make_loop_settings(config["loop"], spec, fresh)
 
     guards = Guards(state, trainer)
     recorder = Recorder(job, state, guards, checkpoint)
@@ -128,10 +130,14 @@ def _load_on_every_rank(job: Job) -> Prepared:
     return prepared
 
 
-def _last_checkpoint(job: Job) -> Checkpoint:
+def _last_checkpoint(job: Job, earlier: Result) -> Checkpoint:
     checkpoint = ranks.from_first(lambda: checkpoints.load(job.folder, "last"))
     if job.config["accept_code_change"]:
-        checkpoint["progress"]["left_early"] = False  # the edited loop may go further
+        progress = checkpoint["progress"]
+        progress["left_early"] = False  # the edited loop may go further
+        if earlier.get("validated_after_loop"):  # best.pt is then no epoch's, and the edited loop may not replace it
+            progress["best"] = progress["latest"]
+            progress["latest_is_best"] = True
     return checkpoint
 
 

@@ -187,6 +187,8 @@ def _size_notes(targets: Targets, rows: dict[str, np.ndarray]) -> list[str]:
         notes.append(note)
     if targets.classes and targets.shape:
         notes.append(f"Each sample has labels of shape {tuple(targets.shape)}, from {len(targets.classes):,} classes")
+        if targets.classes[-1] == "255":
+            notes.append("If 255 marks pixels that do not count, add +loss.ignore_index=255")
     return notes
 
 
