@@ -23,7 +23,6 @@ from plainloop.data.source import Source
 from plainloop.data.spec import Normalize, Spec
 from plainloop.device import Device
 
-SMALL_DATA_VALUES = 2**24  # up to here, inputs are normalised once instead of in each step
 EXAMPLES = 16
 
 
@@ -64,14 +63,10 @@ def make_data(config: Config, prepared: Prepared, spec: Spec, device: Device) ->
     if ranks.COUNT > 1 and not raw_store.indexed:
         raise UserError("An iterable dataset cannot be divided among ranks. Run it without torchrun.")
     augment = build("augment", config["augment"], spec=spec) or None  # it is false if it changes nothing
-    normalize: Normalize | None = Normalize(spec).to(device.where)
+    normalize = Normalize(spec).to(device.where)
     store = raw_store
-    if normalize and isinstance(store, TensorStore) and device.has_room_for(store.inputs.nbytes):
-        inputs = store.inputs.to(device.where)  # so that no batch is copied from the host
-        if augment is None and inputs.numel() <= SMALL_DATA_VALUES:
-            inputs = normalize(inputs)
-            normalize = None
-        store = TensorStore(inputs, store.targets.to(device.where))
+    if isinstance(store, TensorStore) and device.has_room_for(store.inputs.nbytes):
+        store = TensorStore(store.inputs.to(device.where), store.targets.to(device.where))  # no batch is then copied
 
     train = Split(store, rows["train"], batch_size, spec, device.where, normalize, augment=augment, seed=config["seed"])
     # Without gradients, a batch of twice the size needs less memory than training does.

@@ -15,6 +15,9 @@ from plainloop.data.pipeline.stores import Pair, Store, TensorStore
 from plainloop.data.spec import Spec
 from plainloop.metrics import Metric
 
+Augmentation = Callable[[Tensor, Tensor], Pair]
+VALUES_AT_ONCE = 2**19
+
 
 @dataclass(slots=True)
 class TrainingBatch:
@@ -36,9 +39,9 @@ class Split:
     batch_size: int
     spec: Spec
     where: torch.device
-    normalize: Callable[[Any], Any] | None  # None if the store's inputs are ready for the model
+    normalize: Callable[[Any], Any] | None  # None for features, which are ready for the model
     metrics: dict[str, Metric] = field(default_factory=dict)
-    augment: Callable[[Tensor, Tensor], Pair] | None = None
+    augment: Augmentation | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -55,11 +58,11 @@ class Split:
         return len(self.sizes)
 
     def __iter__(self) -> Iterator[Pair]:
-        return self._in_order(self._row_batches(self.rows))
+        return self._load(self._row_batches(self.rows))
 
     def for_this_rank(self) -> Iterator[Pair]:
         """Ranks take turns, so that each batch is the one that a single process would score."""
-        return self._in_order(self._row_batches(self.rows)[ranks.RANK :: ranks.COUNT])
+        return self._load(self._row_batches(self.rows)[ranks.RANK :: ranks.COUNT])
 
     def training_pass(self, number: int, start: int, accumulate: int) -> Iterator[TrainingBatch]:
         """The order depends only on the seed and the pass's number, so a resumed run can go to the batch `start`."""
@@ -69,12 +72,11 @@ class Split:
         if ranks.COUNT > 1:
             row_batches = [rows_for_this_rank(rows) for rows in row_batches]
 
-        for index, (inputs, targets) in enumerate(self.store.load(row_batches, seed, start), start):
+        for index, (inputs, targets) in enumerate(self._load(row_batches, seed, start, self.augment), start):
             first_of_step = index - index % accumulate
             sizes_in_step = self.sizes[first_of_step : first_of_step + accumulate]
             size = self.sizes[index]
             samples = row_batches[index].shape[0] if is_divided(size) else size / ranks.COUNT
-            inputs, targets = self._prepare(inputs, targets, self.augment)
             yield TrainingBatch(
                 inputs=inputs,
                 targets=targets,
@@ -86,16 +88,32 @@ class Split:
             )
 
     def first(self) -> Pair:
-        return next(self._in_order(self._row_batches(self.rows)[:1]))
+        return next(self._load(self._row_batches(self.rows)[:1]))
 
     def _row_batches(self, rows: np.ndarray) -> Sequence[Tensor]:
         return torch.from_numpy(rows).to(self.store.where).split(self.sizes)
 
-    def _in_order(self, row_batches: Sequence[Tensor]) -> Iterator[Pair]:
-        for inputs, targets in self.store.load(row_batches, seed=()):
-            yield self._prepare(inputs, targets, augment=None)
+    def _load(
+        self, batches: Sequence[Tensor], seed: tuple[int, ...] = (), start: int = 0, augment: Augmentation | None = None
+    ) -> Iterator[Pair]:
+        if isinstance(self.store, TensorStore) and augment is None:
+            return self._load_several_at_once(self.store, batches, start)
+        return (self._prepare(inputs, targets, augment) for inputs, targets in self.store.load(batches, seed, start))
 
-    def _prepare(self, inputs: Any, targets: Tensor, augment: Callable[[Tensor, Tensor], Pair] | None) -> Pair:
+    def _load_several_at_once(self, store: TensorStore, batches: Sequence[Tensor], start: int) -> Iterator[Pair]:
+        """Gathering and normalising a small batch is mostly the overhead of calling torch, which they then share."""
+        values_per_batch = self.batch_size * (store.inputs[0].numel() + store.targets[0].numel())
+        count = max(1, VALUES_AT_ONCE // values_per_batch)
+        for first in range(start - start % count, len(batches), count):
+            group = batches[first : first + count]
+            inputs, targets = next(store.load([torch.cat(list(group))], seed=()))
+            inputs, targets = self._prepare(inputs, targets, augment=None)
+            sizes = [rows.shape[0] for rows in group]
+            # Unlike those of `split`, these parts may be changed in place as if each were a tensor of its own.
+            pairs = list(zip(inputs.unsafe_split_with_sizes(sizes), targets.unsafe_split_with_sizes(sizes)))
+            yield from pairs[max(0, start - first) :]
+
+    def _prepare(self, inputs: Any, targets: Tensor, augment: Augmentation | None) -> Pair:
         if not self.is_on_device:
             inputs, targets = to_device((inputs, targets), self.where)
         if self.spec.per_element:

@@ -13,7 +13,6 @@ from torch import Tensor
 from plainloop.data.spec import Spec
 
 IN_MEMORY_BYTES = 2**28
-GATHER_AT_ONCE_BYTES = 2**20
 Pair = tuple[Any, Tensor]  # inputs and targets. Inputs are a tensor, or from a Dataset also a tuple or dict of them
 Convert = Callable[[np.ndarray], np.ndarray]
 
@@ -64,18 +63,8 @@ class TensorStore(Store):
         self.where = targets.device
 
     def load(self, batches: Sequence[Tensor], seed: tuple[int, ...], start: int = 0) -> Iterator[Pair]:
-        if batches and self.inputs.nbytes + self.targets.nbytes <= GATHER_AT_ONCE_BYTES:
-            return self._gathered_at_once(batches, start)
-        return ((self.inputs.index_select(0, rows), self.targets.index_select(0, rows)) for rows in batches[start:])
-
-    def _gathered_at_once(self, batches: Sequence[Tensor], start: int) -> Iterator[Pair]:
-        """With so little data, gathering one batch takes nearly as long as gathering them all."""
-        rows = torch.cat(list(batches))
-        sizes = [batch.shape[0] for batch in batches]
-        # Unlike those of `split`, these parts may be changed in place as if each were a tensor of its own.
-        inputs = self.inputs.index_select(0, rows).unsafe_split_with_sizes(sizes)
-        targets = self.targets.index_select(0, rows).unsafe_split_with_sizes(sizes)
-        return zip(inputs[start:], targets[start:])
+        for rows in batches[start:]:
+            yield self.inputs.index_select(0, rows), self.targets.index_select(0, rows)
 
 
 class FileStore(Store):
