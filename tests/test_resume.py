@@ -11,12 +11,14 @@ from pathlib import Path
 import pytest
 from helpers import (
     FRAGILE,
+    TEXTBOOK,
     assert_same_run,
     command,
     error_of,
     finish,
     make_photos,
     make_table,
+    own_loop,
     result,
     snapshot,
     start,
@@ -187,6 +189,24 @@ def test_init_from_loads_part_of_a_model_and_says_which():
     assert not weights(one_layer)["encoder.3.bias"].equal(weights(source, "best")["encoder.3.bias"])
     assert "init_layers={HERE:THERE}" in error_of(train, f"{tuning}=trunk")
     assert "Did you mean encoder?" in error_of(train, f"{tuning}=encoder init_layers=[encodr]")
+
+
+@pytest.mark.parametrize("link", ["init_from=outputs/parent", "loop"])
+def test_a_retrained_parent_is_refused_and_not_pooled_but_a_deleted_one_changes_nothing(link):
+    if link == "loop":
+        link = own_loop(
+            "import plainloop\n" + TEXTBOOK.replace("):\n", "):\n    plainloop.load('outputs/parent')\n", 1)
+        )
+    small = "model.hidden=[8] trainer.max_batches=9"
+    train(small, "parent"), train(f"{small} {link}", "children/first")
+    shutil.rmtree("outputs/parent")
+    assert "already finished" in command(f"train {words(f'{small} {link}', 'children/first')}")
+    train(small, "parent")  # the same bits again
+    assert "already finished" in command(f"train {words(f'{small} {link}', 'children/first')}")
+    train(f"{small} trainer.epochs=6", "parent")
+    assert "outputs/parent has other weights now" in error_of(train, f"{small} {link}", "children/first")
+    train(f"{small} {link} seed=1", "children/second")
+    assert "differ in their parents" in command("compare runs=outputs/children")
 
 
 def test_a_second_process_is_turned_away():

@@ -12,7 +12,7 @@ IGNORED_GROUPS = ("logger", "device", "search")
 
 
 def pool(runs: list[Run], notes: list[str]) -> list[Setting]:
-    """Runs pool only if their config, data, split, precision and code all agree. Adds what it finds to `notes`."""
+    """Runs pool only if their config, data, split, precision, code and parents agree. Adds findings to `notes`."""
     edited_files = _edited_files(runs)
     settings = _group(runs, edited_files)
     for setting in settings:
@@ -21,7 +21,7 @@ def pool(runs: list[Run], notes: list[str]) -> list[Setting]:
             notes.append(f"Runs that repeat a setting and a seed count once, such as {setting.runs[0].folder.name}.")
         setting.runs = distinct_runs
 
-    for aspect in ("inputs", "split", "precision", "code"):
+    for aspect in ("inputs", "split", "precision", "code", "parents"):
         variants = {setting.values.get(f"({aspect})") for setting in settings}
         if len(variants) > 1:
             note = f"These runs differ in their {aspect}, and such runs are not pooled"
@@ -85,6 +85,7 @@ def _origin(run: Run, edited_files: list[str]) -> dict[str, str]:
         "(split)": _short_hash([fingerprints["targets"], split, max_batches, overfit]),
         "(code)": _short_hash([fingerprints["code"].get(name) for name in edited_files]),
         "(precision)": run.result["provenance"]["precision"],
+        "(parents)": _short_hash(sorted(run.result.get("parents", {}).values())),
     }
 
 

@@ -12,23 +12,19 @@ from torch import Tensor
 
 from plainloop.base.errors import UserError
 from plainloop.base.nested import map_leaves
-from plainloop.runs.files import write_atomic
+from plainloop.runs.files import checkpoint_path, write_atomic
 
 PLAIN_TYPES = (bool, int, float, str, type(None))
-
-
-def path_of(folder: Path, name: str) -> Path:
-    return folder / "checkpoints" / f"{name}.pt"
 
 
 def save(folder: Path, checkpoint: dict[str, Any], names: list[str]) -> None:
     storable = {key: value if key == "data" else map_leaves(_storable, value) for key, value in checkpoint.items()}
     buffer = io.BytesIO()  # torch would hide a full disk behind a RuntimeError
     torch.save(storable, buffer)
-    path_of(folder, "last").parent.mkdir(exist_ok=True)
+    checkpoint_path(folder, "last").parent.mkdir(exist_ok=True)
     content = buffer.getvalue()
     for name in names:
-        write_atomic(path_of(folder, name), content, durable=True)
+        write_atomic(checkpoint_path(folder, name), content, durable=True)
 
 
 def _storable(value: object) -> object:
@@ -52,8 +48,8 @@ def _storable(value: object) -> object:
 
 
 def load(folder: Path, name: str) -> dict[str, Any]:
-    path = path_of(folder, name)
-    other = path_of(folder, "best" if name == "last" else "last")
+    path = checkpoint_path(folder, name)
+    other = checkpoint_path(folder, "best" if name == "last" else "last")
     mend = "Train first."
     if other.exists():
         mend = f"To go on from {other.name} instead, copy it over {path.name}."

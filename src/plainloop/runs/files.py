@@ -41,6 +41,10 @@ def write_atomic(path: Path, data: bytes | str, durable: bool = False) -> None:
             os.fsync(file.fileno())
 
 
+def checkpoint_path(folder: Path, name: str) -> Path:
+    return folder / "checkpoints" / f"{name}.pt"
+
+
 def read_yaml(path: Path) -> Any:
     try:
         return yaml.load(path.read_bytes(), Loader)

@@ -19,6 +19,7 @@ from plainloop.config.instantiate import targets_in
 from plainloop.config.job import Job
 from plainloop.runs import files
 from plainloop.runs.identity import changed_settings, edited_files
+from plainloop.runs.parents import retrained
 
 Result = dict[str, Any]
 LENGTH_KEYS = ("trainer.epochs", "trainer.max_steps")
@@ -72,7 +73,7 @@ def comparable(config: Config, job: Job) -> Config:
 
 
 def require_same_run(job: Job, earlier: Result, extendable: bool) -> bool:
-    """Refuse a changed config or changed code. Returns whether the job makes the run longer."""
+    """Refuse a changed config, parent or code. Returns whether the job makes the run longer."""
     changes = changed_settings(comparable(files.read_config(job.folder), job), comparable(job.config, job))
     raised = [key for key in LENGTH_KEYS if key in changes and _has_grown(*changes[key])]
     if extendable:
@@ -83,6 +84,9 @@ def require_same_run(job: Job, earlier: Result, extendable: bool) -> bool:
             lines.append("The learning-rate schedule depends on the number of epochs or steps.")
         raise refusal(job.folder, "\n".join(["a different config:", *lines]))
 
+    changed_parents = retrained(earlier.get("parents", {}))
+    if changed_parents:
+        raise refusal(job.folder, f"a different parent: {shown(changed_parents[0])} has other weights now.")
     edited = edited_files(earlier, job.config)
     if edited and not job.config["accept_code_change"]:
         raise refusal(job.folder, f"different code: {listed(edited)}\nTo keep this run, add accept_code_change=true.")

@@ -15,9 +15,10 @@ from plainloop.base.errors import Diverged, Interrupted, UserError, disk_errors,
 from plainloop.config.job import Job
 from plainloop.runs import checkpoints
 from plainloop.runs.console import outcome
-from plainloop.runs.files import write_atomic
+from plainloop.runs.files import checkpoint_path, write_atomic
 from plainloop.runs.folder import explain, shown
 from plainloop.runs.guards import Guards
+from plainloop.runs.parents import Parents
 from plainloop.runs.provenance import program
 from plainloop.runs.signals import stop_requests
 from plainloop.runs.state import Checkpoint, State, Weights
@@ -42,13 +43,13 @@ class Recorder:
         self.started = self.epoch_started = self.saved = time.perf_counter()
 
     @contextmanager
-    def recording(self, earlier: dict[str, Any] | None) -> Iterator[None]:
+    def recording(self, earlier: dict[str, Any] | None, parents: Parents) -> Iterator[None]:
         """Start the run, or continue the `earlier` one. However it ends, result.json and W&B say so."""
         if self.checkpoint:
             self.progress.load_state_dict(self.checkpoint["progress"])
         with stop_requests() as self.signals:
             if ranks.FIRST:
-                self.writer = Writer(self.job, self.state, earlier, self.checkpoint)
+                self.writer = Writer(self.job, self.state, earlier, self.checkpoint, parents)
             self._start_clocks()
             try:
                 with disk_errors():
@@ -70,7 +71,7 @@ class Recorder:
         return ranks.from_first(self._load_epoch_start)
 
     def _load_epoch_start(self) -> Checkpoint:
-        if checkpoints.path_of(self.job.folder, "epoch_start").exists():
+        if checkpoint_path(self.job.folder, "epoch_start").exists():
             checkpoint = checkpoints.load(self.job.folder, "epoch_start")
             if checkpoint["progress"]["epoch"] == self.progress.epoch:
                 checkpoint["progress"]["left_early"] = False  # the run did go on from there
@@ -133,7 +134,7 @@ class Recorder:
         self._save(names, validated=validation.weights if validation else None)
         self.last_is_epoch_start = True
         if self.writer:
-            checkpoints.path_of(self.job.folder, "epoch_start").unlink(missing_ok=True)
+            checkpoint_path(self.job.folder, "epoch_start").unlink(missing_ok=True)
             self.writer.log_epoch(seconds=self.saved - self.epoch_started)
         self.epoch_started = self.saved
 
@@ -195,8 +196,8 @@ class Recorder:
 
     def _keep_epoch_start(self) -> None:
         if self.writer and self.last_is_epoch_start:
-            content = checkpoints.path_of(self.job.folder, "last").read_bytes()
-            write_atomic(checkpoints.path_of(self.job.folder, "epoch_start"), content, durable=True)
+            content = checkpoint_path(self.job.folder, "last").read_bytes()
+            write_atomic(checkpoint_path(self.job.folder, "epoch_start"), content, durable=True)
         self.last_is_epoch_start = False
 
     def _save(self, names: list[str], validated: Weights | None) -> None:
@@ -215,6 +216,7 @@ class Recorder:
         checkpoint["seconds"] = time.perf_counter() - self.started
         checkpoint["epoch_seconds"] = time.perf_counter() - self.epoch_started
         if self.writer:
+            self.writer.record_new_parents()
             checkpoints.save(self.job.folder, checkpoint, names)
         self.saved = time.perf_counter()
 

@@ -17,6 +17,7 @@ from plainloop.runs.curves import curves_png
 from plainloop.runs.folder import describe
 from plainloop.runs.identity import code_files, code_hashes
 from plainloop.runs.loggers import NoLogger
+from plainloop.runs.parents import Parents
 from plainloop.runs.provenance import provenance
 from plainloop.runs.state import Checkpoint, State
 
@@ -24,10 +25,13 @@ Result = dict[str, Any]
 
 
 class Writer:
-    def __init__(self, job: Job, state: State, earlier: Result | None, checkpoint: Checkpoint | None) -> None:
+    def __init__(
+        self, job: Job, state: State, earlier: Result | None, checkpoint: Checkpoint | None, parents: Parents
+    ) -> None:
         """Begin the record, or cut the `earlier` run's back to its `checkpoint`."""
         self.job = job
         self.folder = job.folder
+        self.parents = parents
         self.data = state.data
         self.progress = state.progress
 
@@ -58,6 +62,7 @@ class Writer:
             "monitor": monitor,
             "samples": {name: len(split.rows) for name, split in splits.items()},
             "provenance": origin,
+            "parents": dict(self.parents),
             "fingerprints": self.data.fingerprints | {"code": code_hashes(self.job.config)},
         }
         if earlier:
@@ -118,6 +123,12 @@ class Writer:
             lines.append(f"Continuing after {progress.passes} epochs and {progress.batch} batches")
         return lines
 
+    def record_new_parents(self) -> None:
+        """A loop opens its teacher after result.json is first written."""
+        if self.parents != self.result["parents"]:
+            self.result["parents"] = dict(self.parents)
+            files.write_result(self.folder, self.result)
+
     def log(self, row: dict[str, Any]) -> None:
         with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
             file.write(files.json_line(row))
@@ -172,6 +183,6 @@ class Writer:
         """What the logger may be asked to upload."""
         return {
             "samples": self.data.examples,
-            "weights": {"best.pt": checkpoints.path_of(self.folder, "best")},
+            "weights": {"best.pt": files.checkpoint_path(self.folder, "best")},
             "code": {name: file.path for name, file in code_files(self.job.config).items()},
         }

@@ -9,6 +9,7 @@ from plainloop.base import ranks
 from plainloop.base.errors import UserError, suggest
 from plainloop.data.spec import Spec
 from plainloop.runs import checkpoints
+from plainloop.runs.parents import note_parent
 
 Weights = dict[str, Any]
 LISTED = 8
@@ -17,6 +18,7 @@ LISTED = 8
 def start_from(model: nn.Module, spec: Spec, run: Path, layers: list[str] | dict[str, str] | None) -> str:
     """Load the weights whose names the two models share, or the given `layers`. Returns what to tell the user."""
     checkpoint = ranks.from_first(lambda: checkpoints.load(run, "best"))
+    note_parent(run)
     stored: Weights = checkpoint["model"]
     own: Weights = model.state_dict()
 

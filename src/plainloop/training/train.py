@@ -22,6 +22,7 @@ from plainloop.runs import checkpoints
 from plainloop.runs.console import outcome
 from plainloop.runs.folder import Result, earlier_result, locked, require_same_data, require_same_run, shown
 from plainloop.runs.guards import Guards
+from plainloop.runs.parents import Parents, noting_parents
 from plainloop.runs.recorder import Recorder
 from plainloop.runs.run import Run
 from plainloop.runs.state import Checkpoint, State
@@ -47,7 +48,8 @@ def train(job: Job) -> Result:
                 if ranks.FIRST and not job.sweep:
                     print(f"This run has already finished.\n{outcome(earlier, shown(job.folder))}")
                 return earlier
-        return _train(job, prepared, earlier)
+        with noting_parents(earlier.get("parents", {}) if earlier else {}) as parents:
+            return _train(job, prepared, earlier, parents)
 
 
 def check_job(job: Job) -> None:
@@ -64,7 +66,7 @@ def earlier_run(job: Job) -> tuple[Result | None, bool]:
     return earlier, require_same_run(job, earlier, extendable=not schedule_spans_run(job.config["scheduler"]))
 
 
-def _train(job: Job, prepared: Prepared, earlier: Result | None) -> Result:
+def _train(job: Job, prepared: Prepared, earlier: Result | None, parents: Parents) -> Result:
     config = job.config
     fit = target_of("loop", config["loop"])
     loop_uses = arguments_read(fit)
@@ -84,7 +86,7 @@ def _train(job: Job, prepared: Prepared, earlier: Result | None) -> Result:
     guards = Guards(state, trainer)
     recorder = Recorder(job, state, guards, checkpoint)
     del checkpoint  # so that its memory is free once it has been restored
-    with recorder.recording(earlier):
+    with recorder.recording(earlier, parents):
         run = Run(state, recorder, guards, evaluate)
         with debugging(trainer, job.folder, recorder.say), guards.watching():
             fit(**_arguments_for(fit, run, state, trainer) | loop_settings)
