@@ -68,7 +68,7 @@ def tables(arguments):
         path, theirs = os.path.abspath(f"{arguments.tables}/{name}"), []
         for fold in range(5):
             data = prepare(table(path, target), "classification", Splitting(None, None, 0, 5, fold, True))
-            x, y = (data.inputs - data.spec.mean) / data.spec.std, data.targets
+            x, y = (data.inputs - data.spec.mean) / data.spec.std, data.targets.values
             seen, held_out = np.r_[data.rows["train"], data.rows["val"]], data.rows["test"]
             models = LogisticRegression(max_iter=1000), MLPClassifier(random_state=0)
             theirs.append([100 * model.fit(x[seen], y[seen]).score(x[held_out], y[held_out]) for model in models])

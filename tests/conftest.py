@@ -26,14 +26,10 @@ def private_wandb_folders(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
-    from plainloop.runs import identity
-
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PLAINLOOP_CACHE", str(tmp_path / "cache"))
     yield
-    identity._find.cache_clear()
-    identity._read_module.cache_clear()
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]

@@ -3,10 +3,12 @@
 import contextlib
 import csv
 import gzip
+import importlib
 import io
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -23,6 +25,7 @@ from plainloop import cli
 ROOT = Path(__file__).resolve().parents[1]
 MAIN = [sys.executable, str(ROOT / "src/train.py")]
 FRAGILE = "model._target_=samples.Fragile"
+NOISY = "data=dataset +data.train._target_=samples.Pairs +data.train_clean={_target_:samples.Pairs,noise:0}"
 TEXTBOOK = """\
 def fit(run, data, model, criterion, optimizer, scheduler, device):
     for epoch in run.epochs():
@@ -127,6 +130,16 @@ def read_csv(path):
 def write(path, text):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+
+
+def forget_modules():
+    """As a new process would, forget the modules in the test's own folder, and their compiled copies."""
+    for name, module in list(sys.modules.items()):
+        if os.getcwd() in repr(vars(module).get("__spec__")):
+            del sys.modules[name]
+    for folder in Path().rglob("__pycache__"):
+        shutil.rmtree(folder)
+    importlib.invalidate_caches()
 
 
 def own_loop(source, keys="", name="mine"):

@@ -17,18 +17,21 @@ class Pairs(Dataset):
 
     classes = ("low", "high")
 
-    def __init__(self, count=120, first=0):
-        self.count, self.first = count, first
+    def __init__(self, count=120, first=0, noise=0.1):
+        self.count, self.first, self.noise = count, first, noise
 
     def __len__(self):
         return self.count
 
     def __getitem__(self, i):
-        noise = 0.1 * (random.random() + np.random.rand() + torch.rand(3))
+        noise = self.noise * (random.random() + np.random.rand() + torch.rand(3))
         return torch.tensor([i % 2 * 2 - 1, (i + self.first) / 100, 0]) + noise, i % 2
 
 
 class Dicts(Pairs):
+    def __init__(self, count=120):
+        super().__init__(count, noise=0)
+
     def __getitem__(self, i):
         x, y = super().__getitem__(i)
         return {"left": x[:1].double().numpy(), "right": x[1:], "label": y, "patient": f"p{i // 6}"}
@@ -54,11 +57,11 @@ class Pictures(Dataset):
 
 
 class PictureStream(IterableDataset):
-    def __init__(self, kind="class"):
-        self.pictures = Pictures(kind)
+    def __init__(self, kind="class", first=0):
+        self.pictures, self.first = Pictures(kind), first
 
     def __iter__(self):
-        return (self.pictures[i] for i in range(40))
+        return (self.pictures[self.first + i] for i in range(40))
 
 
 class Shrink(torch.nn.Module):
@@ -141,3 +144,19 @@ def padded(samples):
     tokens, labels = zip(*samples)
     pad = torch.nn.utils.rnn.pad_sequence
     return pad(tokens, batch_first=True), pad(labels, batch_first=True, padding_value=-100)
+
+
+class Counted(Dataset):
+    """Has its labels in `.targets`, and counts the samples that are read."""
+
+    reads = 0
+
+    def __init__(self, count, first=0):
+        self.targets, self.first = np.arange(count) % 2, first
+
+    def __len__(self):
+        return len(self.targets)
+
+    def __getitem__(self, i):
+        Counted.reads += 1
+        return torch.tensor([self.first + i, i % 2]).float(), i % 2

@@ -10,6 +10,7 @@ import pytest
 import torch
 from helpers import (
     FRAGILE,
+    NOISY,
     assert_same_run,
     command,
     error_of,
@@ -119,14 +120,6 @@ def test_arrays_train_alike_from_npz_npy_and_a_mapped_file(monkeypatch):
     assert set(plainloop.load(run).predict("x.npy")["prediction"]) <= {"cat", "dog"}
 
 
-def test_given_splits_are_kept_and_their_overlap_is_reported():
-    x, y = np.arange(160.0).reshape(80, 2), np.arange(80) % 2
-    np.savez("a.npz", x_train=x[:60], y_train=y[:60], x_test=x[58:], y_test=y[58:])
-    run = train("data=arrays data.path=a.npz data.val_size=0")
-    assert result(run)["samples"] == {"train": 60, "val": 0, "test": 22}
-    assert "2 test samples have a copy in train" in (run / "train.log").read_text()
-
-
 @pytest.mark.parametrize(
     ("arrays", "expected"),
     [
@@ -147,7 +140,7 @@ def test_bad_arrays(arrays, expected):
 
 
 def test_a_dataset_resumes_exactly_whatever_the_number_of_workers():
-    options = f"data=dataset +data.train._target_=samples.Pairs {FRAGILE} model.dropout=0.3 data.batch_size=8"
+    options = f"{NOISY} {FRAGILE} model.dropout=0.3 data.batch_size=8"
     whole = train(f"{options} data.workers=0", "whole")
     write("fault-seed0-13", "CTRL-C")
     finish(start(f"{options} data.workers=2"), 130)
@@ -180,7 +173,9 @@ def test_dict_samples_with_groups():
 
 
 def test_an_iterable_dataset_resumes_at_an_epoch_boundary_and_says_so():
-    options = f"data=dataset +data.train._target_=samples.Stream +data.val._target_=samples.Pairs {FRAGILE}"
+    options = (
+        f"data=dataset +data.train._target_=samples.Stream +data.val={{_target_:samples.Pairs,first:200}} {FRAGILE}"
+    )
     write("fault-seed0-6", "SIGTERM")
     assert "saved after epoch 1" in error_of(train, options)
     run = train(options)

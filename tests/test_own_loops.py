@@ -12,6 +12,7 @@ from helpers import (
     command,
     error_of,
     finish,
+    forget_modules,
     own_loop,
     read_csv,
     result,
@@ -351,6 +352,7 @@ def test_a_kill_inside_an_epoch_costs_only_the_time():
     options = f"{NOISY} trainer.checkpoint_minutes=1e-9 {edited(**EDITS['a second module, optimizer and scheduler'])}"
     whole = train(options, "whole")
     write("mine.py", Path("mine.py").read_text().replace("SIGTERM", "SIGKILL")), write("stop13", "")
+    forget_modules()
     finish(start(options), -signal.SIGKILL)
     assert "1 epochs and 4 batches" in command(f"train {words(options, 'run')} accept_code_change=true")
     assert_same_run(Path("outputs/run"), whole)

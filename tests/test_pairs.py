@@ -85,14 +85,15 @@ def overrides(case):
     elif data == "arrays":
         targets = np.eye(3)[np.arange(40) % 3] if task == "labels" else np.arange(40) % 3
         np.savez("a.npz", x=np.random.default_rng(0).normal(size=(40, 3, 16, 16)), y=targets)
-    stream = f"{{_target_:samples.PictureStream,kind:{kind}}}"
+    stream = f"_target_:samples.PictureStream,kind:{kind}"
     source = {
         "mnist": "data=mnist data.root=data",
         "images": "data=images data.path=photos data.size=16",
         "table": make_table() + " data.ignore=[kind] data.target=price" * (task != "classes"),
         "arrays": "data=arrays data.path=a.npz",
         "dataset": f"data=dataset data.workers=0 +data.train={{_target_:samples.Pictures,kind:{kind}}}",
-        "stream": f"data=dataset +data.train={stream} +data.val={stream} +data.test={stream}",
+        "stream": f"data=dataset +data.train={{{stream}}} +data.val={{{stream},first:40}} "
+        f"+data.test={{{stream},first:80}}",
     }[data]
     chosen = " ".join(OPTIONS.get(name, "") for name in case)
     return f"{source} {chosen} data.batch_size=8 trainer.max_batches=4 optimizer.lr=0.001"

@@ -16,6 +16,7 @@ from helpers import (
     command,
     error_of,
     finish,
+    forget_modules,
     make_photos,
     make_table,
     own_loop,
@@ -130,14 +131,13 @@ def test_changed_data_is_refused_and_moved_data_is_not():
 
 
 def test_edited_code_is_refused_also_in_a_module_that_the_model_imports():
-    from plainloop.runs import identity
-
     write("pkg/sizes.py", "WIDTH = 8")
     write("pkg/net.py", "from .sizes import WIDTH\nfrom plainloop.models.mlp import MLP")
     run = train("model._target_=pkg.net.MLP")
     assert {"plainloop/loop.py", "plainloop/models/mlp.py"} < result(run)["fingerprints"]["code"].keys()
     write("pkg/sizes.py", "WIDTH = 9")
-    identity._read_module.cache_clear()
+    assert "before your edit: pkg/sizes.py" in error_of(train, "model._target_=pkg.net.MLP")
+    forget_modules()
     assert "different code: pkg/sizes.py" in error_of(train, "model._target_=pkg.net.MLP")
     assert result(train("model._target_=pkg.net.MLP accept_code_change=true trainer.epochs=3"))["epochs"] == 3
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from helpers import ROOT, command, error_of, result, snapshot, train, write
+from helpers import ROOT, command, error_of, result, snapshot, train, words, write
 
-from plainloop.base.redact import MASK, redact, redact_text
+from plainloop.base.redact import MASK, redact, redact_code, redact_text
 
 OPENERS = [
     "evaluate run=outputs/run",
@@ -64,8 +64,8 @@ def test_planted_keys_reach_no_file_and_the_diff_holds_source_and_config_only():
 
 def test_redaction_leaves_ordinary_settings_alone():
     plain = {"pad_token": "<pad>", "num_tokens": 9, "sort_key": "length", "path": "/a=b/c.csv", "tokens": True}
-    assert redact(plain) == plain
-    assert redact_text("postgres://me:hunter2@host/db") == f"postgres://{MASK}@host/db"
+    assert redact(plain, []) == plain
+    assert redact_text("postgres://me:hunter2@host/db", []) == f"postgres://{MASK}@host/db"
 
 
 @pytest.mark.parametrize(
@@ -99,3 +99,58 @@ def test_a_checkpoint_runs_no_code():
     for opener in [*OPENERS, "train init_from=outputs/run"]:
         assert "could run code" in error_of(command, opener)
     assert not Path("sprung").exists()
+
+
+SETTINGS = """
+    from pathlib import Path
+    from plainloop.models.mlp import MLP
+
+    def net(input_shape, num_outputs, **settings):
+        Path("given.txt").write_text(repr(settings))
+        return MLP(input_shape, num_outputs)
+"""
+
+
+def own_model(keys):
+    write("mine.py", SETTINGS)
+    write("conf/model/mine.yaml", f"_target_: mine.net\n{keys}")
+    return "--config-dir conf model=mine"
+
+
+def test_a_setting_that_is_no_secret_is_stored_compared_and_built(monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "plainloop")
+    model = own_model("feature_key: backbone.layer4.conv2")
+    run = train(model)
+    assert MASK not in (run / "config.yaml").read_text()
+    assert "conv2 -> backbone.layer3.conv2" in error_of(train, f"{model} model.feature_key=backbone.layer3.conv2")
+    command(f"evaluate run={run} --config-dir conf")
+    assert "backbone.layer4.conv2" in Path("given.txt").read_text()
+
+
+def test_a_secret_is_never_stored_never_reaches_a_constructor_as_a_mask_and_cannot_change_unseen():
+    model = own_model("hub_token: hf_ab12\ncredentials: {user: ada, pass: tr0ub4dor}")
+    options = f"{model} logger=wandb logger.mode=offline logger.upload=[code]"
+    run = train(options)
+    assert "already finished" in command(f"train {words(options, 'run')}")
+    assert "is a secret" in error_of(command, f"evaluate run={run} --config-dir conf")
+    message = error_of(train, f"{options} model.hub_token=hf_cd34")
+    assert "different secrets: model.hub_token" in message and "hf_" not in message
+    train(f"{options} model.hub_token=hf_cd34 accept_code_change=true trainer.epochs=3")
+    assert result(run)["edits"] == [{"step": 74, "what": ["model.hub_token"]}]
+    stored = b"".join(snapshot(Path("outputs")).values())
+    assert [secret for secret in (b"hf_ab12", b"hf_cd34", b"tr0ub4dor") if secret in stored] == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "key = sorted(names, key=len)",
+        "password = read(path)",
+        "f(api_key=api_key)",
+        "token = tokens[0]",
+        "pad_token = '<pad>'",
+    ],
+)
+def test_masking_leaves_code_as_it_is(line):
+    assert redact_code(line, ["read", "names"]) == line
+    assert redact_code(f"{line}; api_key = 'abc'", []) == f"{line}; api_key = '{MASK}'"

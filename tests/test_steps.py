@@ -7,6 +7,7 @@ import torch
 import yaml
 from helpers import (
     FRAGILE,
+    NOISY,
     TEXTBOOK,
     assert_same_run,
     command,
@@ -33,7 +34,7 @@ def rates(run):
     [
         "scheduler=one_cycle",
         "scheduler=step scheduler.step_size=1 trainer.warmup_epochs=1.5",
-        "data=dataset +data.train._target_=samples.Pairs data.batch_size=8 data.workers=1 augment=none",
+        f"{NOISY} data.batch_size=8 data.workers=1 augment=none",
     ],
 )
 def test_how_often_a_run_validates_does_not_change_its_training(options):

@@ -118,17 +118,11 @@ def test_the_decimal_option_settles_an_ambiguous_file():
     assert [reading("t.csv", decimal=mark)[0][1] for mark in ("comma", "point")] == [[2.5], [2500]]
 
 
-def test_copies_of_a_row_and_groups_stay_together():
-    make_table()
-    lines = Path("plants.csv").read_text().splitlines()
-    write("twice.csv", "\n".join(lines + lines[1:]))
-    hashes = table("twice.csv", "kind").hashes
-    assert len(set(hashes)) == 200 and (hashes[:200] == hashes[200:]).all()
-    assert result(train(f"{make_table()} data.group=garden data.val_size=0.2"))["samples"] == {
-        "train": 120,
-        "val": 40,
-        "test": 40,
-    }
+def test_groups_stay_whole_and_apart_although_a_few_of_their_rows_match_by_chance():
+    run = train(f"{make_table()} data.group=garden data.val_size=0.2")
+    samples = result(run)["samples"]
+    assert (samples["val"], samples["test"]) == (40, 40) and 100 < samples["train"] < 120
+    assert "are left out of training" in result(run)["split_notes"][0]
 
 
 def test_a_table_through_train_and_predict():

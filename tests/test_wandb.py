@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -138,3 +139,14 @@ def test_the_agents_values_reach_hydra(server):
     (folder,) = Path("outputs").iterdir()
     assert rows(folder)[0]["batch/lr"] == 0.0125 and list(server.runs) == [result(folder)["id"]] == ["fromagent"]
     assert server.runs["fromagent"]["config"]["model"]["dropout"] == 0.3
+
+
+def test_a_copied_folder_becomes_a_run_of_its_own_and_a_moved_one_does_not(server):
+    sync(command(f"train {words('logger=wandb', 'run')}"), server)
+    shutil.copytree("outputs/run", "outputs/copy")
+    os.rename("outputs/run", "outputs/moved")
+    sync(command("train resume=outputs/copy trainer.epochs=4"), server)
+    sync(command("train resume=outputs/moved trainer.epochs=3"), server)
+    folders = [Path("outputs/moved"), Path("outputs/copy")]
+    assert {id: history(run) for id, run in server.runs.items()} == {result(run)["id"]: rows(run) for run in folders}
+    assert len(server.runs) == 2

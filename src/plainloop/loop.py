@@ -57,7 +57,7 @@ def fit(run: Run, data: Data, model: Module, criterion: ScalarLoss, optimizer: O
 
 def evaluate(model: Module, criterion: ScalarLoss, split: Split) -> Evaluation:
     """Score a split in float32, with every sample weighted equally."""
-    scorer = Scorer(split.spec, split.metrics)
+    scorer = Scorer(split.spec, split.metrics, split.report)
     with keeping_modes(model, criterion), torch.no_grad():
         model.eval()
         criterion.eval()

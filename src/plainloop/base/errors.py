@@ -45,6 +45,13 @@ def suggest(typed: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names[:40])}."
 
 
+def listed(names: list[str], at_most: int = 6) -> str:
+    text = ", ".join(names[:at_most])
+    if len(names) > at_most:
+        text += f" and {len(names) - at_most:,} more"
+    return text
+
+
 @contextmanager
 def disk_errors() -> Iterator[None]:
     """A full or read-only disk is the user's to mend, so it gets a short message."""

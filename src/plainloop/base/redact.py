@@ -1,76 +1,163 @@
-"""Keep secrets out of everything that a run stores or uploads."""
+"""Keep secrets out of everything that a run stores or uploads. docs/runs.md says what counts as one.
 
-import os
+A secret is known by the name that it stands under, by its form, or by being one of the `secrets` that are passed in.
+"""
+
+import hashlib
 import re
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
 MASK = "<redacted>"
-ALWAYS_SECRET = re.compile(r"passw(or)?d|secret|credential|api_?key", re.IGNORECASE)
-MAYBE_SECRET = re.compile(r"(key|token)$", re.IGNORECASE)
-LONG_WORD = re.compile(r"\S{16,}")
-ASSIGNMENT = re.compile(  # name=value, "name": "value", config["name"] = value or name: str = value
-    r"(?<![\w.-])(?P<name>[\w.-]+)"
-    r"""(?P<separator>["'\]]*\s*(?:: *str *)?[:=]\s*["']?)"""
-    r"""(?P<value>[^\s"',;)}\]=]+)"""
+SECRET_WORD = (
+    r"(passw(or)?d|passphrase|secret|credential|(api|access|auth|private|secret|licen[cs]e)_?key)s?"
+    r"|(^|_)(pwd|authorization)|^pass"
 )
+ABOUT_A_SECRET = re.compile(r"_(file|path|dir|name|column|env|type|mode)$")  # as in password_file
+TEXT_TOKEN = re.compile(  # a tokenizer's, as in pad_token
+    r"(^|_)(pad|padding|eos|bos|eot|sos|unk|unknown|oov|sep|cls|class|mask|start|end|stop|blank|special|first|last"
+    r"|next|prev|image)_token$"
+)
+RANDOM_LOOKING = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20}")
 RECOGNISABLE = re.compile(
-    r"(?<=://)[^/\s:@]+:[^/\s@]+(?=@)"  # user:password in a URL
+    r"(?<=://)[^/\s:@{]*:[^/\s@{]+(?=@)"  # user:password in a URL, but not an f-string's {password}
     r"|\b(wandb_v1_|hf_|ghp_|sk-)(?=[\w-]*\d)[\w-]{30,}"  # a key with a well-known prefix
 )
+NAME_AND_SEPARATOR = (  # name=, "name": , config["name"] = , or name: str =
+    r"""(?<![\w.-])(?P<name>[\w.-]+)(?P<separator>["'\]]*[ \t]*(?:: *str *)?[:=][ \t]*)"""
+)
+QUOTED_ASSIGNMENT = re.compile(NAME_AND_SEPARATOR + r"""(?P<quote>["'])(?P<value>[^\n]*?)(?P=quote)""")
+BARE_ASSIGNMENT = re.compile(NAME_AND_SEPARATOR + r"""(?P<quote>)(?P<value>[^\s"',;&(){}\[\]=]+)(?![^\s"',;&)}\]])""")
+STRING_OR_COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|#.*""")
 OVERRIDE_KEY = re.compile(r"[\w.+]+")
+CHECKSUM = re.compile(r"#[0-9a-f]{6}$")
 
 
-def _is_secret(name: str, value: str) -> bool:
-    if ALWAYS_SECRET.search(name):
+def is_secret(name: str, value: object) -> bool:
+    """Whether `value` is a secret because it stands under `name`, which may be a whole key such as data.login.pass."""
+    if isinstance(value, bool) or value in (None, "", "???", "null", "true", "false") or "${" in str(value):
+        return False  # api_key=null or use_password=true gives nothing away
+    *parents, last = [_snake_case(part) for part in name.lstrip("+").split(".")]
+    if last.startswith("_") and last.endswith("_"):  # _target_
+        return False
+    if any(re.search(f"({SECRET_WORD})$", part) for part in [*parents, last]):
         return True
-    if MAYBE_SECRET.search(name):
-        return LONG_WORD.fullmatch(value) is not None  # so not pad_token="<pad>" or sort_key="length"
-    return False
+    if not isinstance(value, str) or _is_number(value) or ABOUT_A_SECRET.search(last):
+        return False
+    if re.search(f"({SECRET_WORD})_", last) and not last.startswith("pass_"):  # db_password_prod
+        return True
+    if last.endswith("token"):
+        return not TEXT_TOKEN.search(last) and len(value) >= 4 and value[0] not in "<["
+    return last.endswith("key") and RANDOM_LOOKING.search(value) is not None  # so not feature_key=layer4.conv2
 
 
-@cache
-def _environment_secrets() -> list[str]:
-    secrets = []
-    for name, value in os.environ.items():
-        # Masking a short value would garble ordinary text, and the path of a secret's file is no secret.
-        if len(value) >= 8 and _is_secret(name, value) and not os.path.exists(value):
-            secrets.append(value)
-    return secrets
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
 
 
-def _mask_if_secret(assignment: re.Match[str]) -> str:
-    if _is_secret(assignment["name"], assignment["value"]):
-        return assignment["name"] + assignment["separator"] + MASK
-    return assignment.group()
+def _is_number(text: str) -> bool:
+    return re.fullmatch(r"-?[\d.]{1,9}(e-?\d+)?", text) is not None
 
 
-def redact_text(text: str) -> str:
-    """Mask the values of secret environment variables, assignments to secret names, and passwords in URLs."""
-    for value in _environment_secrets():
-        text = text.replace(value, MASK)
-    text = ASSIGNMENT.sub(_mask_if_secret, text)
+def secrets_in(value: Any, name: str = "") -> Iterator[str]:
+    """The values in a config that stand under a secret's name."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from secrets_in(item, f"{name}.{key}")
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from secrets_in(item, name)
+    elif is_secret(name, value):
+        yield str(value)
+
+
+def mask_values(text: str, secrets: Sequence[str]) -> str:
+    """A short secret is masked only where it stands alone, and not inside a longer word."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= 8:
+            text = text.replace(secret, MASK)
+        else:
+            text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", MASK, text)
     return RECOGNISABLE.sub(MASK, text)
 
 
-def redact_override(override: str) -> str:
+def _mask_if_secret(assignment: re.Match[str]) -> str:
+    if not is_secret(assignment["name"].rpartition(".")[2], assignment["value"]):
+        return assignment.group()
+    quote = assignment["quote"]
+    return assignment["name"] + assignment["separator"] + quote + MASK + quote
+
+
+def redact_code(code: str, secrets: Sequence[str]) -> str:
+    """Only text in quotes and in comments changes, so `password = read(path)` stays and the code still runs."""
+    code = QUOTED_ASSIGNMENT.sub(_mask_if_secret, code)
+    code = STRING_OR_COMMENT.sub(lambda text: mask_values(text.group(), secrets), code)
+    long_secrets = [secret for secret in secrets if len(secret) >= 16]  # no name in the code is one of these
+    return mask_values(code, long_secrets)
+
+
+def redact_text(text: str, secrets: Sequence[str]) -> str:
+    """For YAML, messages and values such as "host=db password=abc", where a secret needs no quotes."""
+    text = QUOTED_ASSIGNMENT.sub(_mask_if_secret, text)
+    text = BARE_ASSIGNMENT.sub(_mask_if_secret, text)
+    return mask_values(text, secrets)
+
+
+def redact_override(override: str, secrets: Sequence[str]) -> str:
     """Like `redact_text`, but all that follows a secret key's = is masked, spaces and commas too."""
     key, _, value = override.partition("=")
-    if value and OVERRIDE_KEY.fullmatch(key) and _is_secret(key, value):
+    if not OVERRIDE_KEY.fullmatch(key) or not value:
+        return redact_text(override, secrets)
+    if is_secret(key, value):
         return f"{key}={MASK}"
-    return redact_text(override)
+    if key.endswith("_target_"):
+        return override
+    return f"{key}={redact_text(value, secrets)}"
 
 
-def redact(value: Any, name: str = "") -> Any:
-    """A copy of a config with its secrets masked."""
+def redact(value: Any, secrets: Sequence[str], checksums: bool = False, name: str = "") -> Any:
+    """A copy of a config with its secrets masked. With `checksums`, a later run can tell whether one has changed."""
     if isinstance(value, dict):
-        return {key: redact(item, str(key)) for key, item in value.items()}
+        return {key: redact(item, secrets, checksums, f"{name}.{key}") for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [redact(item, name) for item in value]
-    if not value or isinstance(value, bool):  # api_key=null or use_password=true gives nothing away
+        return [redact(item, secrets, checksums, name) for item in value]
+
+    if is_secret(name, value):
+        masked = MASK
+    elif isinstance(value, str) and not name.endswith("._target_"):
+        masked = redact_override(value, secrets)
+    else:
         return value
-    if _is_secret(name, str(value)):
-        return MASK
-    if isinstance(value, str):
-        return redact_override(value)
-    return value
+    if checksums and masked != value and MASK not in str(value):
+        return f"{masked}#{_checksum(str(value))}"
+    return value if MASK in str(value) else masked
+
+
+def could_be(stored: Any, value: Any) -> bool:
+    """Whether `stored`, which may be masked, is `value`. Release 0.2.0 stored no checksum, so any value could be."""
+    if isinstance(stored, list) and isinstance(value, list):
+        return len(stored) == len(value) and all(could_be(old, new) for old, new in zip(stored, value))
+    if isinstance(stored, dict) and isinstance(value, dict):
+        return stored.keys() == value.keys() and all(could_be(stored[key], value[key]) for key in stored)
+    if stored == value:
+        return True
+    if not isinstance(stored, str) or MASK not in stored:
+        return False
+    return not CHECKSUM.search(stored) or stored.endswith(f"#{_checksum(str(value))}")
+
+
+def without_checksums(stored: Any) -> Any:
+    if isinstance(stored, dict):
+        return {key: without_checksums(item) for key, item in stored.items()}
+    if isinstance(stored, list):
+        return [without_checksums(item) for item in stored]
+    if isinstance(stored, str) and MASK in stored:
+        return CHECKSUM.sub("", stored)
+    return stored
+
+
+@cache
+def _checksum(secret: str) -> str:
+    """Slow to compute and only 24 bits long, so that it is of little use for guessing the secret."""
+    return hashlib.scrypt(secret.encode(), salt=b"plainloop", n=2**14, r=8, p=1, dklen=3).hex()

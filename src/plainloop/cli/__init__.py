@@ -10,6 +10,7 @@ from hydra.errors import OverrideParseException
 
 from plainloop.base.errors import Diverged, Interrupted, UserError, disk_errors, suggest
 from plainloop.base.imports import importable_beside, quick_imports
+from plainloop.base.output import lasting_output
 from plainloop.cli.arguments import take_config_dir
 
 USAGE = """\
@@ -26,6 +27,7 @@ A run that uses your own YAML files needs --config-dir DIR wherever it is opened
 COMMANDS = ("train", "evaluate", "predict", "export", "compare", "search")  # each has a file in this folder
 
 
+@lasting_output()
 def main(argv: list[str] | None = None) -> None:
     if argv is None:
         argv = sys.argv[1:]

@@ -6,15 +6,19 @@ from plainloop.base.errors import UserError
 
 TEXT_KEY = re.compile(r"\+*(name|init_from|data\.(path|root|target|group)|hydra\.(run|sweep)\.dir)")
 PLAIN_VALUE = re.compile(r"[\w ./,:$@%+*?|-]*", re.ASCII)  # what Hydra's grammar takes without quotes
+NOT_TEXT = re.compile(r"[+-]?([\d_.]+(e[+-]?\d+)?|inf|nan)|true|false", re.IGNORECASE)  # Hydra would read 1.10 as 1.1
 OPTIONAL_GROUPS = ("+experiment", "+debug", "+search")
 
 
 def quoted(argument: str) -> str:
-    """Quote a path or column name that Hydra's grammar would refuse, such as one with `=`, brackets or accents."""
+    """Quote a name or path that Hydra would refuse or change, such as one with brackets or accents, or 1.10."""
     key, _, value = argument.partition("=")
     if key in OPTIONAL_GROUPS:
         return argument.removeprefix("+")  # other Hydra projects need this +, and Hydra would refuse it here
-    if not TEXT_KEY.fullmatch(key) or PLAIN_VALUE.fullmatch(value) or is_quoted(value) or "${" in value:
+    if not TEXT_KEY.fullmatch(key) or is_quoted(value) or "${" in value:
+        return argument
+    is_whole_number = re.fullmatch(r"[1-9][0-9]*", value)
+    if is_whole_number or (PLAIN_VALUE.fullmatch(value) and not NOT_TEXT.fullmatch(value)):
         return argument
     escaped = value.replace("'", r"\'")
     return f"{key}='{escaped}'"

@@ -75,5 +75,7 @@ def continue_run(folder: Path, arguments: list[str]) -> None:
 
 def train_job(job: Job) -> None:
     with quick_imports():  # torch is imported only now that the command line is known to be good
+        from plainloop.runs.code import require_current_code
         from plainloop.training.train import train
+    require_current_code(job.config)
     train(job)

@@ -7,7 +7,8 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-PACKAGE = Path(__file__).resolve().parents[1]
+from plainloop.base.imported import PACKAGE
+
 CONF = PACKAGE / "conf" if (PACKAGE / "conf").is_dir() else PACKAGE.parents[1] / "conf"  # a wheel, or a checkout
 UNSET = (None, "???")
 Config = dict[str, Any]

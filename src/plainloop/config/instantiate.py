@@ -8,8 +8,9 @@ from hydra.utils import get_object, instantiate
 from pydantic import ConfigDict, Field, PositiveInt, PydanticUserError, TypeAdapter, ValidationError
 
 from plainloop.base.errors import UserError, suggest
+from plainloop.base.redact import MASK
 from plainloop.base.settings import NonNegative, Positive, Probability
-from plainloop.config.defaults import UNSET, Config
+from plainloop.config.defaults import UNSET, Config, flatten
 
 TORCH_RANGES = {  # torch checks these late or not at all
     "optimizer.lr": NonNegative,
@@ -95,6 +96,8 @@ def arguments(
             raise UserError(f"{key}.{name} is not a setting of {target.__name__}. {hint}")
         if value == "???":
             raise UserError(f"{key}.{name} needs a value. Add {key}.{name}=...")
+        if MASK in str(value):
+            require_unmasked({f"{key}.{name}": value})
         found[name] = _checked_argument(f"{key}.{name}", value, parameters.get(name))
 
     for name, parameter in parameters.items():
@@ -102,6 +105,13 @@ def arguments(
         if is_missing and not node.get("_partial_"):
             raise UserError(f"{key}.{name} needs a value. Add {key}.{name}=...")
     return found
+
+
+def require_unmasked(config: Config) -> None:
+    """A stored run's mask must never stand in for the value."""
+    for key, value in flatten(config).items():
+        if MASK in str(value):
+            raise UserError(f"{key} is a secret, so the run did not store it. Give it again: {key}=...")
 
 
 def _checked_argument(key: str, value: Any, parameter: inspect.Parameter | None) -> Any:

@@ -3,10 +3,10 @@
 import hashlib
 import os
 import re
-import secrets
 import socket
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,8 +18,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from plainloop.base.errors import UserError, suggest
-from plainloop.base.redact import redact_override
+from plainloop.base.redact import redact, redact_override
 from plainloop.config.defaults import UNSET, Config, base_config, flatten
+from plainloop.config.secrets import known_secrets
 
 TIME = "%Y-%m-%d_%H-%M-%S"
 NOT_IN_JOB_NAMES = re.compile(r"(name|logger|search|accept_code_change|trust)\b")
@@ -34,8 +35,12 @@ class Job:
     hydra: Config = field(default_factory=dict)
     config_dirs: list[Path] = field(default_factory=list)  # from --config-dir
     command: tuple[str, ...] = tuple(sys.argv)
+    secrets: list[str] = field(default_factory=list, repr=False)  # values to mask in all that is stored
     sweep: Path | None = None
     prune: Callable[[dict[str, float]], bool] | None = None  # a search's verdict on an epoch's metrics
+
+    def config_to_store(self) -> Config:
+        return redact(self.config, self.secrets, checksums=True)
 
     @classmethod
     def from_hydra(cls, cfg: DictConfig, folder: Path, sweep: Path | None = None) -> "Job":
@@ -48,7 +53,8 @@ class Job:
             raise UserError(f"search={choices['search']} belongs to another command: plainloop search")
 
         task = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key not in ("hydra", "search")])
-        _refuse_unused_keys(cast(Config, OmegaConf.to_container(task)), choices)
+        unresolved = cast(Config, OmegaConf.to_container(task))
+        _refuse_unused_keys(unresolved, choices)
         try:
             config = cast(Config, OmegaConf.to_container(task, resolve=True))
         except (OmegaConfBaseException, HydraException) as error:
@@ -64,6 +70,7 @@ class Job:
             overrides=hydra["overrides"]["task"],
             hydra=hydra,
             config_dirs=[Path(source["path"]) for source in sources],
+            secrets=known_secrets(config, str(unresolved)),
             sweep=sweep,
         )
 
@@ -87,9 +94,9 @@ def _refuse_unused_keys(unresolved: Config, choices: dict[str, str]) -> None:
 def folder_name(name: object) -> str:
     """The given name, or one that no other run can get."""
     if name is not None:
-        return str(name)
+        return _checked_name(name)
     if "TORCHELASTIC_RUN_ID" not in os.environ:
-        return f"{time.strftime(TIME)}_{secrets.token_hex(3)}"
+        return f"{time.strftime(TIME)}_{uuid.uuid4().hex[:6]}"
     import psutil
 
     torchrun = psutil.Process().parent() or psutil.Process()  # it outlives its ranks, so a restart finds the folder
@@ -97,9 +104,22 @@ def folder_name(name: object) -> str:
     return f"{started}_{socket.gethostname()}_{torchrun.pid}"
 
 
+def _checked_name(name: object) -> str:
+    if not isinstance(name, str | int) or isinstance(name, bool):  # as numbers, 1.10 and 1.1 would share a folder
+        raise UserError(f"The name {name} is not read as text. Put it in quotes.")
+    path = Path(str(name).strip())
+    if not path.parts or ".." in path.parts or path.anchor:
+        raise UserError(
+            f"name={name} is not a folder inside outputs/. Give a name such as name=first, "
+            "or for another place, hydra.run.dir=PATH or hydra.sweep.dir=PATH."
+        )
+    return str(name)
+
+
 def job_name(overrides: Iterable[str]) -> str:
     """A job's folder in a sweep. It depends on the settings, not on their order or on the rest of the grid."""
-    settings = [redact_override(override).lstrip("+") for override in overrides]
+    secrets = known_secrets({})
+    settings = [redact_override(override, secrets).lstrip("+") for override in overrides]
     settings = [setting for setting in settings if not NOT_IN_JOB_NAMES.match(setting)]
     if not settings:
         return "defaults"

@@ -41,11 +41,13 @@ def arrays(
     count = len(source.inputs)
     if source.groups is not None and len(source.groups) != count:
         raise UserError(f"data.group has {len(source.groups):,} values for {count:,} samples. They must pair up.")
-    source.hashes = hash_rows(source.inputs)
+    source.input_hashes = hash_rows(source.inputs)
     are_images = source.inputs[:1].ndim == 4
     has_target_per_row = source.targets is not None and len(source.targets) == count
-    if has_target_per_row and not are_images:  # equal features with another target are not a copy of a row
-        source.hashes ^= hash_rows(source.targets) >> np.uint64(1)
+    if has_target_per_row and not are_images:  # the fingerprint that stored runs have
+        source.hashes = source.input_hashes ^ (hash_rows(source.targets) >> np.uint64(1))
+    else:
+        source.hashes = source.input_hashes
     return source
 
 
@@ -66,23 +68,38 @@ def _npz_source(
     with np.load(path) as archive:
         suffixes = _split_suffixes(archive)
         parts = [as_inputs(pick(archive, inputs, INPUT_KEYS, "data.inputs", suffix), tokens) for suffix in suffixes]
+        lengths = [len(part) for part in parts]
+        all_inputs = _joined(parts)
         has_targets = any(key.lower().removesuffix(suffixes[0]) in TARGET_KEYS for key in archive)
         targets = None
         if needs_targets or has_targets or target:
-            targets = np.concatenate([pick(archive, target, TARGET_KEYS, "data.target", suffix) for suffix in suffixes])
+            targets = _joined([pick(archive, target, TARGET_KEYS, "data.target", suffix) for suffix in suffixes])
         groups = None
         if group:
-            groups = np.concatenate([pick(archive, group, (), "data.group", suffix) for suffix in suffixes])
-    if len(parts) == 1:  # concatenating would copy it
-        return Source(parts[0], targets, groups=groups)
+            groups = _joined([pick(archive, group, (), "data.group", suffix) for suffix in suffixes])
 
     given = {}
     start = 0
-    for suffix, part in zip(suffixes, parts):
-        if suffix != "_train":
-            given[suffix.removeprefix("_")] = np.arange(start, start + len(part))
-        start += len(part)
-    return Source(np.concatenate(parts), targets, given=given, groups=groups)
+    for suffix, length in zip(suffixes, lengths):
+        if suffix in ("_val", "_test"):
+            given[suffix.removeprefix("_")] = np.arange(start, start + length)
+        start += length
+    return Source(all_inputs, targets, given=given, groups=groups)
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    """Like np.concatenate, but it empties `parts` as it goes, so that they are never all in memory twice."""
+    if any(part.ndim == 0 or part.shape[1:] != parts[0].shape[1:] for part in parts):
+        raise ValueError(f"its arrays need rows of one shape, but have the shapes {[part.shape for part in parts]}")
+    if len(parts) == 1:
+        return parts.pop()
+    end = sum(len(part) for part in parts)
+    joined = np.empty((end, *parts[0].shape[1:]), np.result_type(*parts))
+    while parts:
+        start = end - len(parts[-1])
+        joined[start:end] = parts.pop()
+        end = start
+    return joined
 
 
 def _split_suffixes(archive: NpzFile) -> list[str]:

@@ -86,7 +86,7 @@ def _with_test_split(
     images = np.concatenate([train_images, test_images])
     labels = np.concatenate([train_labels, test_labels])
     test_rows = np.arange(len(train_labels), len(labels))
-    return Source(images, labels, classes=classes, given={"test": test_rows})
+    return Source(images, labels, classes=classes, given={"test": test_rows}, official=True)
 
 
 def _idx_source(name: str, root: Path, classes: list[str]) -> Source:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,6 +12,7 @@ import numpy as np
 import platformdirs
 
 CHUNK_BYTES = 2**22
+UNKNOWN = 0  # in place of the hash of a sample that has not been read, or that its inputs do not tell from others
 PADDING = ' \t\r\n\0\xa0\u202f\u200b\ufeff"'
 Encode = Callable[[np.ndarray], tuple[np.ndarray, dict[str, Any]]]
 
@@ -33,9 +34,12 @@ class Source:
     groups: np.ndarray | None = None  # samples with one value stay on one side of a split
     names: Sequence[str] | np.ndarray | None = None  # what to call each sample in messages
     white: float | None = None  # for images that are not uint8: a white pixel's value
-    hashes: np.ndarray | None = None  # equal for copies of a sample; by default computed from `inputs`
+    hashes: np.ndarray | None = None  # change with a sample, for the fingerprint; by default computed from `inputs`
     encode: Encode | None = None  # given the training rows, returns the inputs and the Spec fields that it fitted
     notes: list[str] = field(default_factory=list)  # printed before training
+    input_hashes: np.ndarray | None = None  # equal for samples that look alike to the model; by default `hashes`
+    columns: Callable[[], Iterable[np.ndarray]] | None = None  # gives each feature's values, if `inputs` do not
+    official: bool = False  # keeps the training split as published, even if it shares a sample with `given`
 
 
 def cache_folder() -> Path:

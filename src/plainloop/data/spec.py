@@ -43,15 +43,18 @@ class Spec:
         """Whether a target has a value for each pixel of its image."""
         return self.images and self.target_shape[-2:] == self.input_shape[1:]
 
-    def standardised(self, targets: np.ndarray) -> np.ndarray:
-        """What a regression model trains on. Other targets pass through."""
-        if self.target_mean is None:
+    def as_trained(self, targets: np.ndarray) -> np.ndarray:
+        """The targets that the loss gets. Regression's are standardised."""
+        if self.task == "classification":
             return targets
+        if self.target_mean is None:
+            are_floats = self.task == "multilabel" or targets.dtype.kind == "f"
+            return targets.astype(np.float32 if are_floats else np.int64, copy=False)
         centred = targets.reshape(-1, self.num_outputs) - np.array(self.target_mean)
         return (centred / self.target_std).astype(np.float32)
 
     def in_target_units(self, values: Tensor) -> Tensor:
-        """The inverse of `standardised`, in float64."""
+        """The inverse of `as_trained`, in float64."""
         if self.target_mean is None:
             return values
         mean = torch.tensor(self.target_mean, dtype=torch.float64)

@@ -1,4 +1,4 @@
-"""The evaluation report: one HTML page that needs no other file. Its figures come from scikit-learn."""
+"""The evaluation report: one HTML page that needs no other file."""
 
 import io
 from collections.abc import Callable
@@ -10,19 +10,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
-from scipy.special import softmax
 from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from plainloop.data.spec import Spec
 from plainloop.metrics import ClassCounts
+from plainloop.reports.details import MISTAKES, ClassDetails, Details, LabelDetails, NumberDetails
 from plainloop.reports.text import html_image, html_page, html_table, plot_text, tag
 from plainloop.runs.curves import curves_png, png
 from plainloop.runs.files import read_metrics
 from plainloop.runs.scores import Evaluation
 
-MISTAKES = 21
 LABELLED_CLASSES = 30
 LISTED_CLASSES = 200
 
@@ -32,6 +31,7 @@ class Scored:
     title: str
     split: str
     evaluation: Evaluation
+    details: Details | None
     name_of: Callable[[int], str]  # a sample's name, by its place in the split
     pictures_of: Callable[[list[int]], dict[int, np.ndarray]]
     metrics: dict[str, float] = field(init=False)
@@ -39,25 +39,18 @@ class Scored:
     def __post_init__(self) -> None:
         self.metrics = {f"{self.split}/{name}": value for name, value in self.evaluation.scores.items()}
 
-    @property
-    def predictions(self) -> np.ndarray:
-        return np.asarray(self.evaluation.predictions)
-
-    @property
-    def targets(self) -> np.ndarray:
-        return np.asarray(self.evaluation.targets)
-
 
 def report(scored: Scored, spec: Spec, folder: Path, result: dict[str, Any]) -> str:
     """Also adds the report's own figures to `scored.metrics`."""
-    if scored.evaluation.counts:
-        details = _per_element(scored.evaluation.counts, spec)
-    elif spec.task == "classification":
-        details = _classification(scored, spec)
-    elif spec.task == "regression":
-        details = _regression(scored, spec)
-    elif spec.task == "multilabel":
-        details = _multilabel(scored, spec)
+    sums = scored.evaluation.sums
+    if isinstance(scored.details, ClassDetails):
+        details = _classification(scored, scored.details, spec)
+    elif isinstance(scored.details, NumberDetails):
+        details = _regression(scored, scored.details)
+    elif isinstance(scored.details, LabelDetails):
+        details = _multilabel(scored, scored.details)
+    elif isinstance(sums, ClassCounts):
+        details = _per_element(sums, spec)
     else:
         details = []
 
@@ -91,67 +84,75 @@ def _per_element(counts: ClassCounts, spec: Spec) -> list[str]:
 
 
 def _per_class(
-    scored: Scored, names: list[str], truth: np.ndarray, guesses: np.ndarray, scores: np.ndarray
+    scored: Scored, names: list[str], actual: np.ndarray, predicted: np.ndarray, correct: np.ndarray, auroc: np.ndarray
 ) -> list[str]:
-    """The arrays have a column per class."""
-    precision, recall, f1, support = metrics.precision_recall_fscore_support(
-        truth, guesses, average=None, zero_division=np.nan
-    )
-    auroc = np.full(len(names), np.nan)
-    for index in range(len(names)):
-        if 0 < support[index] < len(truth):  # it needs samples both of the class and outside it
-            auroc[index] = metrics.roc_auc_score(truth[:, index], scores[:, index])
+    """The arrays have a value for each class: three counts of samples, and the AUROC."""
+    with np.errstate(invalid="ignore"):  # 0 of 0 is shown as n/a
+        precision = correct / predicted
+        recall = correct / actual
+        f1 = 2 * correct / (actual + predicted)
     for name, values in {"macro_f1": f1, "auroc": auroc}.items():
         if not np.isnan(values).all():
             scored.metrics[f"{scored.split}/{name}"] = float(np.nanmean(values))
 
     rows = [["class", "precision", "recall", "F1", "AUROC (against the rest)", "samples"]]
-    for index, name in enumerate(names):
+    for index in _commonest(actual):
         shares = [_share(values[index]) for values in (precision, recall, f1, auroc)]
-        rows.append([name, *shares, str(int(support[index]))])
-    return [tag("h2", "Per class"), html_table(rows)]
+        rows.append([names[index], *shares, str(actual[index])])
+    title = "Per class" if len(names) <= LISTED_CLASSES else f"The {LISTED_CLASSES} commonest classes"
+    return [tag("h2", title), html_table(rows)]
 
 
-def _multilabel(scored: Scored, spec: Spec) -> list[str]:
-    truth = scored.targets > 0.5
-    logits = scored.predictions
-    if spec.has_masks:  # a table would have a row for each pixel
-        scored.metrics[f"{scored.split}/iou"] = float(metrics.jaccard_score(truth.ravel(), logits.ravel() > 0))
+def _commonest(counts: np.ndarray) -> np.ndarray:
+    """The classes to show, in their own order."""
+    return np.sort(np.argsort(-counts, kind="stable")[:LISTED_CLASSES])
+
+
+def _multilabel(scored: Scored, details: LabelDetails) -> list[str]:
+    if details.is_mask:  # a table would have a row for each pixel
+        union = (details.actual + details.predicted - details.correct).sum()
+        scored.metrics[f"{scored.split}/iou"] = float(details.correct.sum() / max(union, 1))
         return [tag("p", "Every pixel counts alike. IoU is that of the marked pixels.")]
-    names = [str(index) for index in range(spec.num_outputs)]
-    return _per_class(scored, names, truth, guesses=logits > 0, scores=logits)
+    names = [str(index) for index in range(len(details.actual))]
+    auroc = np.full(len(names), np.nan)
+    if details.rankings.logits:
+        auroc = details.rankings.auroc(members=[np.flatnonzero(column) for column in np.concatenate(details.truth).T])
+    return _per_class(scored, names, details.actual, details.predicted, details.correct, auroc)
 
 
-def _classification(scored: Scored, spec: Spec) -> list[str]:
+def _classification(scored: Scored, details: ClassDetails, spec: Spec) -> list[str]:
     names = spec.classes or []
-    targets = scored.targets
-    probabilities = softmax(scored.predictions.astype(float), axis=1)
-    guesses = probabilities.argmax(axis=1)
-    confidence = probabilities.max(axis=1)
+    targets = np.array(details.targets)
+    guesses = np.array(details.guesses)
+    confidence = np.array(details.confidence)
     is_right = guesses == targets
+    actual = np.bincount(targets, minlength=len(names))
+    predicted = np.bincount(guesses, minlength=len(names))
+    correct = np.bincount(targets[is_right], minlength=len(names))
+    auroc = details.rankings.auroc(members=np.split(np.argsort(targets), actual.cumsum()[:-1]))
 
     low, high = binomtest(int(is_right.sum()), len(is_right)).proportion_ci(method="wilson")
     accuracy = (
         f"Accuracy {is_right.mean():.2%}, with a 95% interval of {low:.2%} to {high:.2%} (Wilson), "
         "which covers the choice of samples, not the seed."
     )
-    labels = np.arange(len(names))
     figure = Figure(figsize=(11, 5), layout="constrained")
     left, right = figure.subplots(1, 2)
-    _draw_confusion(left, targets, guesses, names)
+    _draw_confusion(left, targets, guesses, names, shown=_commonest(actual))
     _draw_calibration(right, is_right, confidence)
     return [
         tag("p", accuracy),
-        *_per_class(scored, names, targets[:, None] == labels, guesses[:, None] == labels, probabilities),
+        *_per_class(scored, names, actual, predicted, correct, auroc),
         tag("h2", "Confusion and calibration"),
         html_image(png(figure), "Confusion matrix and calibration curve"),
         tag("h2", "The most confident mistakes"),
-        *_mistakes(scored, spec, guesses, confidence),
+        *_mistakes(scored, spec, targets, guesses, confidence),
     ]
 
 
-def _draw_confusion(axes: Axes, targets: np.ndarray, guesses: np.ndarray, names: list[str]) -> None:
-    matrix = metrics.confusion_matrix(targets, guesses, labels=np.arange(len(names)))
+def _draw_confusion(axes: Axes, targets: np.ndarray, guesses: np.ndarray, names: list[str], shown: np.ndarray) -> None:
+    matrix = metrics.confusion_matrix(targets, guesses, labels=shown)
+    names = [names[index] for index in shown]
     display = metrics.ConfusionMatrixDisplay(matrix, display_labels=[plot_text(name[:20]) for name in names])
     display.plot(
         ax=axes,
@@ -177,9 +178,10 @@ def _draw_calibration(axes: Axes, is_right: np.ndarray, confidence: np.ndarray) 
     axes.legend(frameon=False)
 
 
-def _mistakes(scored: Scored, spec: Spec, guesses: np.ndarray, confidence: np.ndarray) -> list[str]:
+def _mistakes(
+    scored: Scored, spec: Spec, targets: np.ndarray, guesses: np.ndarray, confidence: np.ndarray
+) -> list[str]:
     names = spec.classes or []
-    targets = scored.targets
     most_confident = np.argsort(-confidence, kind="stable")
     worst = most_confident[(guesses != targets)[most_confident]][:MISTAKES].tolist()
     if not worst:
@@ -209,17 +211,16 @@ def _picture(pixels: np.ndarray, spec: Spec) -> bytes:
     return buffer.getvalue()
 
 
-def _regression(scored: Scored, spec: Spec) -> list[str]:
-    scored.metrics[f"{scored.split}/r2"] = float(metrics.r2_score(scored.targets, scored.predictions))
-    targets = scored.targets.ravel()
-    values = scored.predictions.ravel()
+def _regression(scored: Scored, details: NumberDetails) -> list[str]:
+    scored.metrics[f"{scored.split}/r2"] = details.r2()
+    targets = np.array(details.plotted_targets)
+    values = np.array(details.plotted_predictions)
     figure = Figure(figsize=(11, 4.5), layout="constrained")
     for axes, kind in zip(figure.subplots(1, 2), ("actual_vs_predicted", "residual_vs_predicted")):
         metrics.PredictionErrorDisplay.from_predictions(
             targets, values, kind=kind, ax=axes, subsample=3000, random_state=0, scatter_kwargs={"s": 12, "alpha": 0.5}
         )
-    worst = np.argsort(-np.abs(targets - values), kind="stable")[:MISTAKES]
-    rows = [(scored.name_of(i // spec.num_outputs), f"{targets[i]:.5g}", f"{values[i]:.5g}") for i in worst]
+    rows = [(scored.name_of(miss.sample), f"{miss.target:.5g}", f"{miss.prediction:.5g}") for miss in details.worst]
     return [
         tag("h2", "Residuals"),
         html_image(png(figure), "Actual values and residuals against predictions"),

@@ -7,6 +7,8 @@ from typing import Any
 
 from plainloop.config.defaults import default_choices
 from plainloop.reports.leaderboard import Run, Setting
+from plainloop.runs.files import split_rule_of
+from plainloop.runs.identity import continuation_marks
 
 IGNORED_GROUPS = ("logger", "device", "search")
 
@@ -28,6 +30,11 @@ def pool(runs: list[Run], notes: list[str]) -> list[Setting]:
             if aspect == "code":
                 note += f": {', '.join(edited_files)}"
             notes.append(note + ".")
+    for run in runs:
+        for mark in continuation_marks(run.result):
+            notes.append(f"{run.folder.name} was continued across a change, so a fresh run may differ: {mark}")
+    for run in runs:
+        notes += run.result.get("split_notes", [])
     return settings
 
 
@@ -78,6 +85,7 @@ def _origin(run: Run, edited_files: list[str]) -> dict[str, str]:
         split = fingerprints["split"]
     else:  # each fold has a fingerprint of its own, so what made the folds is compared instead
         split = [run.settings.get(key) for key in ("data.folds", "data.split_seed", "data.val_size", "data.group")]
+        split.append(split_rule_of(run.result))
     max_batches = run.settings.get("trainer.max_batches")
     overfit = run.settings.get("trainer.overfit")
     return {
@@ -86,6 +94,7 @@ def _origin(run: Run, edited_files: list[str]) -> dict[str, str]:
         "(code)": _short_hash([fingerprints["code"].get(name) for name in edited_files]),
         "(precision)": run.result["provenance"]["precision"],
         "(parents)": _short_hash(sorted(run.result.get("parents", {}).values())),
+        "(continued)": "across a change" if continuation_marks(run.result) else "no",
     }
 
 

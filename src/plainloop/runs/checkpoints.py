@@ -1,24 +1,25 @@
 """last.pt and best.pt; and while last.pt is from inside an epoch, epoch_start.pt."""
 
+import copy
 import io
 import pickle
 import zipfile
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from plainloop.base.errors import UserError
-from plainloop.base.nested import map_leaves
 from plainloop.runs.files import checkpoint_path, write_atomic
 
 PLAIN_TYPES = (bool, int, float, str, type(None))
 
 
 def save(folder: Path, checkpoint: dict[str, Any], names: list[str]) -> None:
-    storable = {key: value if key == "data" else map_leaves(_storable, value) for key, value in checkpoint.items()}
+    storable = _storable(checkpoint)
     buffer = io.BytesIO()  # torch would hide a full disk behind a RuntimeError
     torch.save(storable, buffer)
     checkpoint_path(folder, "last").parent.mkdir(exist_ok=True)
@@ -27,12 +28,22 @@ def save(folder: Path, checkpoint: dict[str, Any], names: list[str]) -> None:
         write_atomic(checkpoint_path(folder, name), content, durable=True)
 
 
-def _storable(value: object) -> object:
+def _storable(value: Any) -> Any:
     """`value` in a form that `load` will open on any machine. One that it would not open is refused now, not then."""
     if type(value) in PLAIN_TYPES:
         return value
-    if isinstance(value, Tensor):
+    if type(value) in (Tensor, nn.Parameter):
         return value.cpu()
+    if type(value) in (list, tuple):
+        if all(type(item) is float for item in value):  # such as a mean for each of a million pixels
+            return value
+        return type(value)(_storable(item) for item in value)
+    if type(value) in (dict, OrderedDict):
+        stored = copy.copy(value)  # keeps a state_dict's `_metadata`, which some models need in order to load
+        stored.clear()
+        for key, item in value.items():
+            stored[_storable(key)] = _storable(item)
+        return stored
     if isinstance(value, np.generic):  # such as a rate that was computed with np.cos
         return value.item()
     try:
@@ -67,6 +78,14 @@ def load(folder: Path, name: str) -> dict[str, Any]:
     if "added" not in checkpoint:
         _complete(checkpoint)
     return checkpoint
+
+
+def epoch_of(folder: Path, name: str) -> int | None:
+    """None if the checkpoint is missing or damaged."""
+    try:
+        return load(folder, name)["progress"]["epoch"]
+    except UserError:
+        return None
 
 
 def _complete(checkpoint: dict[str, Any]) -> None:

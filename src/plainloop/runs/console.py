@@ -7,12 +7,16 @@ from typing import Any
 from torch import nn
 from tqdm import tqdm
 
+from plainloop.base.redact import mask_values
+from plainloop.runs.identity import continuation_marks
+
 MAX_LAYERS_LISTED = 30
 
 
 class Console:
-    def __init__(self, log: Path, quiet: bool, total_steps: int, done_steps: int) -> None:
+    def __init__(self, log: Path, quiet: bool, total_steps: int, done_steps: int, secrets: list[str]) -> None:
         self.log = log
+        self.secrets = secrets
         self.quiet = quiet
         self.bar = tqdm(
             total=total_steps,
@@ -26,7 +30,7 @@ class Console:
 
     def record(self, text: str) -> None:
         with self.log.open("a", encoding="utf-8") as file:
-            file.write(text + "\n")
+            file.write(mask_values(text, self.secrets) + "\n")
 
     def say(self, text: str) -> None:
         self.record(text)
@@ -90,5 +94,8 @@ def outcome(result: dict[str, Any], folder: str) -> str:
         line = format_metrics({name: value for name, value in result["metrics"].items() if name.startswith(split)})
         if line:
             lines.append(f"  {line}")
+    marks = continuation_marks(result)
+    if marks:
+        lines.append(f"It was continued across a change, so a fresh run may differ: {'; '.join(marks)}")
     lines.append(f"Run folder: {folder}")
     return "\n".join(lines)

@@ -102,6 +102,11 @@ def read_result(folder: Path) -> dict[str, Any]:
     return result
 
 
+def split_rule_of(result: dict[str, Any]) -> int:
+    """A run is always split as it first was. Release 0.2.0 did not store the rule's number, which was 1."""
+    return result.get("split_rule", 1)
+
+
 def write_result(folder: Path, result: dict[str, Any]) -> None:
     write_atomic(folder / "result.json", json.dumps(result, indent=2) + "\n", durable=True)
 

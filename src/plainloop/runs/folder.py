@@ -11,19 +11,19 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from plainloop.base.errors import Refused, UserError
-from plainloop.base.redact import redact, redact_text
+from plainloop.base.errors import Refused, UserError, listed
+from plainloop.base.redact import redact, redact_code, redact_text
 from plainloop.config.added_keys import with_added_keys
 from plainloop.config.defaults import Config, default_config
 from plainloop.config.instantiate import targets_in
 from plainloop.config.job import Job
 from plainloop.runs import files
-from plainloop.runs.identity import changed_settings, edited_files
+from plainloop.runs.code import edited_files
+from plainloop.runs.identity import Change, changed_settings
 from plainloop.runs.parents import retrained
 
 Result = dict[str, Any]
 LENGTH_KEYS = ("trainer.epochs", "trainer.max_steps")
-FILES_NAMED = 6
 
 
 def shown(path: Path) -> str:
@@ -56,15 +56,31 @@ def earlier_result(folder: Path) -> Result | None:
     if (folder / "comparison.csv").exists() and not (folder / "result.json").exists():
         raise UserError(f"{shown(folder)} holds a sweep, not a single run. Add -m, or choose another name.")
     if not any((folder / name).exists() for name in ("result.json", "config.yaml", "checkpoints", "metrics.jsonl")):
+        if any(folder.glob("*/result.json")):  # inside a run, they would be missing from every comparison
+            raise UserError(f"{shown(folder)} holds other runs. Choose another name.")
         return None
     result = files.read_result(folder)
     if result["status"] in ("finished", "diverged") or has_checkpoints(folder):
         return result
+    if files.read_metrics(folder, containing='"epoch"'):
+        raise UserError(
+            f"{shown(folder)} holds a run that has trained, but its checkpoints are missing. "
+            "Restore checkpoints/ from a copy, or to train afresh, delete the folder."
+        )
     return None
 
 
 def has_checkpoints(folder: Path) -> bool:
     return any(folder.glob("checkpoints/*.pt"))
+
+
+def missing_rows(rows: list[dict[str, Any]], epochs: int) -> list[str]:
+    """A line for the user, if metrics.jsonl has been cut short."""
+    present = {row.get("epoch") for row in rows}
+    missing = [str(epoch) for epoch in range(1, epochs + 1) if epoch not in present]
+    if not missing:
+        return []
+    return [f"metrics.jsonl has lost the rows of these epochs, so the curves lack them: {listed(missing)}"]
 
 
 def comparable(config: Config, job: Job) -> Config:
@@ -74,12 +90,12 @@ def comparable(config: Config, job: Job) -> Config:
 
 def require_same_run(job: Job, earlier: Result, extendable: bool) -> bool:
     """Refuse a changed config, parent or code. Returns whether the job makes the run longer."""
-    changes = changed_settings(comparable(files.read_config(job.folder), job), comparable(job.config, job))
-    raised = [key for key in LENGTH_KEYS if key in changes and _has_grown(*changes[key])]
+    changes = {key: change for key, change in _changes(job).items() if not change.is_of_secret}
+    raised = [key for key in LENGTH_KEYS if key in changes and _has_grown(changes[key].old, changes[key].new)]
     if extendable:
-        changes = {key: values for key, values in changes.items() if key not in raised}
+        changes = {key: change for key, change in changes.items() if key not in raised}
     if changes:
-        lines = [f"  {key}: {old} -> {new}" for key, (old, new) in changes.items()][:12]
+        lines = [f"  {key}: {change.old} -> {change.new}" for key, change in changes.items()][:12]
         if raised and not extendable:
             lines.append("The learning-rate schedule depends on the number of epochs or steps.")
         raise refusal(job.folder, "\n".join(["a different config:", *lines]))
@@ -87,21 +103,25 @@ def require_same_run(job: Job, earlier: Result, extendable: bool) -> bool:
     changed_parents = retrained(earlier.get("parents", {}))
     if changed_parents:
         raise refusal(job.folder, f"a different parent: {shown(changed_parents[0])} has other weights now.")
-    edited = edited_files(earlier, job.config)
-    if edited and not job.config["accept_code_change"]:
-        raise refusal(job.folder, f"different code: {listed(edited)}\nTo keep this run, add accept_code_change=true.")
+    edits = edits_since(job, earlier)
+    if edits and not job.config["accept_code_change"]:
+        what = "code" if any(name.endswith(".py") for name in edits) else "secrets"
+        raise refusal(job.folder, f"different {what}: {listed(edits)}\nTo keep this run, add accept_code_change=true.")
     return bool(raised)
+
+
+def edits_since(job: Job, earlier: Result) -> list[str]:
+    """What accept_code_change accepts: edited files, and the keys of replaced secrets, such as a token that expired."""
+    secrets = [key for key, change in _changes(job).items() if change.is_of_secret]
+    return edited_files(earlier, job.config) + secrets
+
+
+def _changes(job: Job) -> dict[str, Change]:
+    return changed_settings(comparable(files.read_config(job.folder), job), comparable(job.config, job), job.secrets)
 
 
 def _has_grown(old: object, new: object) -> bool:
     return isinstance(old, int) and isinstance(new, int) and new > old
-
-
-def listed(names: list[str]) -> str:
-    text = ", ".join(names[:FILES_NAMED])
-    if len(names) > FILES_NAMED:
-        text += f" and {len(names) - FILES_NAMED} more"
-    return text
 
 
 def same_data(result: Result, fingerprints: dict[str, str]) -> bool:
@@ -123,14 +143,14 @@ def refusal(folder: Path, what: str) -> Refused:
 def describe(job: Job, **facts: Any) -> Result:
     """Write result.json, config.yaml and, the first time, .hydra/. Returns the result."""
     result = {"format": files.FORMAT, "status": "running", "metrics": {}, "choices": job.choices, **facts}
-    config = files.to_yaml(redact(job.config))
+    config = files.to_yaml(job.config_to_store())
     files.write_result(job.folder, result)
     files.write_atomic(job.folder / "config.yaml", config, durable=True)
     if job.hydra and not has_checkpoints(job.folder):
         (job.folder / ".hydra").mkdir(exist_ok=True)
         files.write_atomic(job.folder / ".hydra/config.yaml", config)
-        files.write_atomic(job.folder / ".hydra/overrides.yaml", files.to_yaml(redact(job.overrides)))
-        files.write_atomic(job.folder / ".hydra/hydra.yaml", files.to_yaml({"hydra": redact(job.hydra)}))
+        files.write_atomic(job.folder / ".hydra/overrides.yaml", files.to_yaml(redact(job.overrides, job.secrets)))
+        files.write_atomic(job.folder / ".hydra/hydra.yaml", files.to_yaml(redact({"hydra": job.hydra}, job.secrets)))
     return result
 
 
@@ -140,19 +160,20 @@ class Explanation:
     text: str  # for train.log
 
 
-def explain(error: BaseException) -> Explanation:
+def explain(error: BaseException, secrets: list[str]) -> Explanation:
     if isinstance(error, UserError):
-        message = redact_text(str(error))
+        message = redact_text(str(error), secrets)
         return Explanation(line=message, text=message)
-    return Explanation(
-        line=redact_text(f"{type(error).__name__}: {error}"),
-        text=redact_text("".join(traceback.format_exception(error))),
-    )
+    parts = []
+    for part in traceback.format_exception(error):
+        is_code = part.startswith("  File ")
+        parts.append(redact_code(part, secrets) if is_code else redact_text(part, secrets))
+    return Explanation(line=redact_text(f"{type(error).__name__}: {error}", secrets), text="".join(parts))
 
 
 def record_failure(job: Job, error: BaseException) -> None:
     """For a sweep's job that could not do so itself: it failed before training, or its process was killed."""
-    explanation = explain(error)
+    explanation = explain(error, job.secrets)
     with suppress(UserError), locked(job.folder):
         if (job.folder / "result.json").exists():
             result = files.read_result(job.folder)

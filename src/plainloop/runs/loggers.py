@@ -120,7 +120,7 @@ class WandbLogger(NoLogger):
         return f"W&B: {url}" if url else None
 
     def _upload(self, kind: str, content: Any) -> None:
-        """The content of "samples" is a function that gives them, and of the others, paths by name."""
+        """The content is a path for "weights". For the others it is a function that gives samples or texts."""
         import wandb
 
         if kind == "samples":
@@ -130,8 +130,12 @@ class WandbLogger(NoLogger):
             self.run.log({"samples": table})
             return
         artifact = wandb.Artifact(f"{kind}-{self.run.id}", type="model" if kind == "weights" else "code")
-        for name, path in content.items():
-            artifact.add_file(str(path), name)
+        if kind == "weights":
+            artifact.add_file(str(content))
+        else:
+            for name, text in content().items():
+                with artifact.new_file(name.replace("../", "up/"), "w", encoding="utf-8") as file:
+                    file.write(text)
         self.run.log_artifact(artifact)
 
     @contextmanager

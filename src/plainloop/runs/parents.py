@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from plainloop.base.imported import running_imports
 from plainloop.runs.files import checkpoint_path
 
 Parents = dict[str, str]  # each one's folder, and a digest of its best weights
@@ -25,10 +26,15 @@ def noting_parents(known: Parents) -> Iterator[Parents]:
 
 
 def note_parent(folder: Path) -> None:
-    parents = OPENED.get()
+    """Call it before reading the weights: a run that is still training may replace them at any time."""
     digest = _digest(folder)
-    if parents is not None and digest:
+    if digest is None:
+        return
+    parents = OPENED.get()
+    if parents is not None:
         parents[str(folder)] = digest
+    for module in running_imports():  # its top-level lines run only once, so it is a parent of all that use the module
+        module.parents[str(folder)] = digest
 
 
 def retrained(parents: Parents) -> list[Path]:

@@ -3,8 +3,6 @@
 import os
 import platform
 import shlex
-import shutil
-import subprocess
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -14,14 +12,13 @@ import psutil
 import torch
 
 from plainloop.base import ranks
-from plainloop.base.redact import redact_override, redact_text
-from plainloop.config.defaults import CONF, PACKAGE
+from plainloop.base.redact import redact_override
 from plainloop.config.job import Job
 from plainloop.device import Device
-from plainloop.runs.identity import code_files
+from plainloop.runs.code import Files
+from plainloop.runs.diff import git_state
 
 PACKAGES = ("plainloop", "torch", "torchvision", "numpy", "hydra-core", "omegaconf", "wandb", "scikit-learn", "timm")
-MAX_NEW_FILES = 200
 
 
 def is_checkout_script(command: tuple[str, ...]) -> bool:
@@ -37,12 +34,11 @@ def program(command: tuple[str, ...]) -> str:
     return "python -m src.train" if is_checkout_script(command) else "plainloop train"
 
 
-def provenance(job: Job, device: Device) -> tuple[dict[str, Any], str]:
+def provenance(job: Job, device: Device, code: Files) -> tuple[dict[str, Any], str]:
     """The facts for result.json, and the uncommitted diff."""
-    sources = [file.path for file in code_files(job.config).values()]
-    commit, diff = _git_state(frozenset([PACKAGE, CONF, *job.config_dirs, *sources]))
+    commit, diff = git_state(job, code)
     name = "python -m src.train" if is_checkout_script(job.command) else "plainloop"
-    arguments = [redact_override(argument) for argument in job.command[1:]]
+    arguments = [redact_override(argument, job.secrets) for argument in job.command[1:]]
     facts = {
         "command": f"{name} {shlex.join(arguments)}",
         "commit": commit,
@@ -69,35 +65,3 @@ def _versions() -> dict[str, str]:
         for distribution in metadata.distributions(name=name):
             versions.setdefault(name, distribution.version)
     return versions
-
-
-@cache
-def _git_state(paths: frozenset[Path]) -> tuple[str | None, str]:
-    """The commit, and how the Python and YAML files under `paths` differ from it, new files included."""
-    if not shutil.which("git"):
-        return None, ""
-    answer = _git("rev-parse", "--show-toplevel", "HEAD").splitlines()
-    if len(answer) != 2 or answer[1] == "HEAD":  # no repository, or one without a commit
-        return None, ""
-    repository, commit = answer
-
-    patterns = []
-    for path in paths:
-        path = path.resolve()
-        if path.is_relative_to(repository):
-            patterns += [f"{path}/*.py", f"{path}/*.yaml"] if path.is_dir() else [str(path)]
-    if not patterns:
-        return commit, ""
-    patterns.append(":(exclude)outputs")
-
-    diff = _git("diff", "--no-color", "--no-ext-diff", "HEAD", "--", *patterns)
-    new_files = _git("ls-files", "-z", "--others", "--exclude-standard", "--", *patterns).split("\0")[:-1]
-    for name in new_files[:MAX_NEW_FILES]:
-        diff += _git("diff", "--no-color", "--no-ext-diff", "--no-index", "--", "/dev/null", name)
-    return commit, redact_text(diff)
-
-
-def _git(*arguments: str) -> str:
-    is_wheel = CONF.parent == PACKAGE
-    root = Path.cwd() if is_wheel else CONF.parent
-    return subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, errors="replace").stdout

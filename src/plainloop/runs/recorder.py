@@ -18,7 +18,7 @@ from plainloop.runs.console import outcome
 from plainloop.runs.files import checkpoint_path, write_atomic
 from plainloop.runs.folder import explain, shown
 from plainloop.runs.guards import Guards
-from plainloop.runs.parents import Parents
+from plainloop.runs.lineage import Lineage
 from plainloop.runs.provenance import program
 from plainloop.runs.signals import stop_requests
 from plainloop.runs.state import Checkpoint, State, Weights
@@ -43,17 +43,20 @@ class Recorder:
         self.started = self.epoch_started = self.saved = time.perf_counter()
 
     @contextmanager
-    def recording(self, earlier: dict[str, Any] | None, parents: Parents) -> Iterator[None]:
+    def recording(self, earlier: dict[str, Any] | None, lineage: Lineage) -> Iterator[None]:
         """Start the run, or continue the `earlier` one. However it ends, result.json and W&B say so."""
         if self.checkpoint:
             self.progress.load_state_dict(self.checkpoint["progress"])
         with stop_requests() as self.signals:
             if ranks.FIRST:
-                self.writer = Writer(self.job, self.state, earlier, self.checkpoint, parents)
+                self.writer = Writer(self.job, self.state, earlier, self.checkpoint, lineage)
             self._start_clocks()
             try:
                 with disk_errors():
+                    if not self.progress.inside_epoch:  # it may have been stopped just before it asked
+                        self._ask_whether_pruned()
                     yield
+                    self._require_sound_data()
             except BaseException as error:
                 self._record_failure(error)
                 raise
@@ -82,6 +85,10 @@ class Recorder:
         checkpoint = self.checkpoint
         self.checkpoint = None
         return checkpoint
+
+    def record_lineage(self) -> None:
+        if self.writer:
+            self.writer.record_lineage()
 
     def say(self, text: str) -> None:
         if self.writer:
@@ -113,6 +120,7 @@ class Recorder:
         is_overdue = time.perf_counter() - self.saved > self.checkpoint_seconds
         must_stop, is_overdue = ranks.any_of(bool(self.signals), is_overdue)
         if (must_stop or is_overdue) and self.state.data.train.store.indexed:
+            self._require_sound_data()
             self._keep_epoch_start()
             self._save(["last"], validated=None)
         if must_stop:
@@ -125,6 +133,7 @@ class Recorder:
         if validation:
             metrics |= validation.metrics
         self._check_metrics(metrics)
+        self._require_sound_data()
 
         progress.add_row(metrics)
         monitored = metrics.get(str(progress.monitor))
@@ -141,8 +150,7 @@ class Recorder:
         (must_stop,) = ranks.any_of(bool(self.signals))
         if must_stop:
             raise self._interruption()
-        if self.job.prune and monitored is not None:
-            progress.pruned = self.job.prune(progress.latest)
+        self._ask_whether_pruned()
 
     def keep_final_weights(self, validation: Validation) -> None:
         """last.pt stays as the last epoch left it, so that a run which is made longer goes on from there."""
@@ -165,6 +173,15 @@ class Recorder:
         result = self.writer.end(0, test_metrics, status="finished", seconds=seconds, stopped_by=stopped_by)
         self.say(outcome(result, shown(self.job.folder)))
         return result
+
+    def _ask_whether_pruned(self) -> None:
+        if self.job.prune and self.progress.monitor in self.progress.latest:
+            self.progress.pruned = self.job.prune(self.progress.latest)
+
+    def _require_sound_data(self) -> None:
+        """Data that is read as the run goes can change, or turn out to hold copies. So can a parent opened late."""
+        self.state.data.require_sound()
+        self.record_lineage()
 
     def _start_clocks(self) -> None:
         self.started = self.epoch_started = self.saved = time.perf_counter()
@@ -216,14 +233,13 @@ class Recorder:
         checkpoint["seconds"] = time.perf_counter() - self.started
         checkpoint["epoch_seconds"] = time.perf_counter() - self.epoch_started
         if self.writer:
-            self.writer.record_new_parents()
             checkpoints.save(self.job.folder, checkpoint, names)
         self.saved = time.perf_counter()
 
     def _record_failure(self, error: BaseException) -> None:
         if not self.writer:
             return
-        explanation = explain(error)
+        explanation = explain(error, self.job.secrets)
         exit_code = error.exit_code if isinstance(error, UserError) else 1
         status = error.run_status if isinstance(error, UserError) else "failed"
         seconds = time.perf_counter() - self.started

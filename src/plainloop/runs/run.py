@@ -89,6 +89,7 @@ class Run:
         if self._has_started:
             raise UserError("run.epochs() can be called only once. For phases, use an `if` on the epoch in one loop.")
         self._has_started = True
+        self._recorder.record_lineage()
         self._state.scheduler.include_new_groups()
         for optimizer in self._state.optimizer_names:
             zero_momentum(optimizer)

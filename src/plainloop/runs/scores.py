@@ -1,6 +1,6 @@
 """Sum up the batches of an evaluation, over all ranks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -12,18 +12,17 @@ from torch import Tensor, nn
 from plainloop.base import ranks
 from plainloop.base.errors import UserError
 from plainloop.data.spec import Spec, prediction_of
-from plainloop.metrics import ClassCounts, Metric
+from plainloop.metrics import ClassCounts, Decisions, ElementCounts, Errors, Metric
 
-MAX_KEPT_LOGITS = 2**30
+MAX_KEPT_BYTES = 2**32
+Sums = ClassCounts | Errors | Decisions
 
 
 @dataclass
 class Evaluation:
     losses: dict[str, float]  # the mean of the loss, and of each of its named parts
     metrics: dict[str, float]
-    predictions: Tensor | None = None  # logits, or values in the target's units; kept only if a metric needs them
-    targets: Tensor | None = None
-    counts: ClassCounts | None = None  # for a label at each token or pixel
+    sums: Sums | None = None  # that the built-in metrics come from
 
     @property
     def scores(self) -> dict[str, float]:
@@ -34,53 +33,69 @@ class Evaluation:
 class ScoredBatch:
     losses: dict[str, float]
     size: int  # in samples, or in tokens or pixels
-    predictions: Tensor | None
-    targets: Tensor | None
+    predictions: Tensor | None = None  # logits, or values in the target's units; kept only for the user's own metrics
+    targets: Tensor | None = None
 
 
 class Scorer:
-    def __init__(self, spec: Spec, metrics: dict[str, Metric]) -> None:
+    def __init__(
+        self, spec: Spec, metrics: dict[str, Metric], report: Callable[[Tensor, Tensor], None] | None = None
+    ) -> None:
         self.spec = spec
         self.metrics = metrics
+        self.report = report
+        self.sums = _sums_for(spec)
         self.batches: list[ScoredBatch] = []
-        self.counts = ClassCounts(self.spec.num_outputs) if self.spec.per_element else None
-        self.kept_logits = 0
+        self.kept_bytes = 0
 
     def add(self, losses: dict[str, Tensor], output: Any, targets: Tensor) -> None:
-        batch = ScoredBatch({name: float(loss) for name, loss in losses.items()}, len(targets), None, None)
-        if self.counts is not None:
-            self._add_elements(batch, prediction_of(output), targets, self.counts)
-        elif self.metrics:
-            batch.predictions = self._as_scored(prediction_of(output))
-            batch.targets = self._as_scored(targets)
+        batch = ScoredBatch({name: float(loss) for name, loss in losses.items()}, len(targets))
+        if self.spec.per_element:
+            self._add_elements(batch, prediction_of(output), targets)
+        elif self.sums or self.metrics:
+            self._add_samples(batch, self._as_scored(prediction_of(output)), self._as_scored(targets))
         if batch.size:  # with every element ignored, its loss is NaN
             self.batches.append(batch)
 
     def add_in_target_units(self, output: Tensor, targets: Tensor) -> None:
         """For new data, whose numbers were never standardised."""
         predictions = self._as_scored(output)
-        self.batches.append(ScoredBatch({}, len(targets), predictions, targets.reshape(predictions.shape)))
+        self.batches.append(ScoredBatch({}, len(targets)))
+        self._add_samples(self.batches[-1], predictions, targets.reshape(predictions.shape))
 
     def _as_scored(self, values: Tensor) -> Tensor:
         if self.spec.task == "multilabel":
             return values.cpu().reshape(len(values), -1)
         return self.spec.in_target_units(values.cpu())
 
-    def _add_elements(self, batch: ScoredBatch, logits: Tensor, targets: Tensor, counts: ClassCounts) -> None:
+    def _add_samples(self, batch: ScoredBatch, predictions: Tensor, targets: Tensor) -> None:
+        if isinstance(self.sums, ClassCounts):
+            self.sums.add(predictions.argmax(dim=1), targets)
+        elif self.sums:
+            self.sums.add(predictions, targets)
+        if self.report:
+            self.report(predictions, targets)
+        if self.metrics:
+            self._keep(batch, predictions, targets)
+
+    def _add_elements(self, batch: ScoredBatch, logits: Tensor, targets: Tensor) -> None:
         """Each token or pixel that counts is scored as a sample is elsewhere."""
+        assert self.sums is not None
         counted = targets != self.spec.ignore_index
         batch.size = int(counted.sum())
-        counts.add(logits.argmax(self.spec.class_dim)[counted], targets[counted])
-        if not self.metrics:
-            return
-        self.kept_logits += batch.size * self.spec.num_outputs
-        if self.kept_logits > MAX_KEPT_LOGITS:
+        self.sums.add(logits.argmax(self.spec.class_dim)[counted], targets[counted])
+        if self.metrics:
+            self._keep(batch, logits.movedim(self.spec.class_dim, -1)[counted].cpu(), targets[counted].cpu())
+
+    def _keep(self, batch: ScoredBatch, predictions: Tensor, targets: Tensor) -> None:
+        batch.predictions = predictions
+        batch.targets = targets
+        self.kept_bytes += predictions.nbytes
+        if self.kept_bytes > MAX_KEPT_BYTES:
             raise UserError(
-                f"metrics.{next(iter(self.metrics))} needs the logits of the whole split, which pass 4 GiB. "
+                f"metrics.{next(iter(self.metrics))} needs the predictions of the whole split, which pass 4 GiB. "
                 "Use a smaller split, or report it as a named part of your loss, which is averaged batch by batch."
             )
-        batch.predictions = logits.movedim(self.spec.class_dim, -1)[counted].cpu()
-        batch.targets = targets[counted].cpu()
 
     def result(self) -> Evaluation:
         batches = []
@@ -93,19 +108,34 @@ class Scorer:
         evaluation = Evaluation(losses={}, metrics={})
         for name in batches[0].losses:
             evaluation.losses[name] = sum(batch.losses[name] * batch.size for batch in batches) / size
-        if self.counts is not None:
-            evaluation.counts = ClassCounts(self.spec.num_outputs)
-            for counts in ranks.gather(self.counts):
-                evaluation.counts.merge(counts)
-            evaluation.metrics |= evaluation.counts.metrics()
+        if self.sums:
+            evaluation.sums = _of_all_ranks(self.sums)
+            evaluation.metrics |= evaluation.sums.metrics()
         if self.metrics:
-            evaluation.predictions = torch.cat(
-                [batch.predictions for batch in batches if batch.predictions is not None]
-            )
-            evaluation.targets = torch.cat([batch.targets for batch in batches if batch.targets is not None])
+            predictions = torch.cat([batch.predictions for batch in batches if batch.predictions is not None])
+            targets = torch.cat([batch.targets for batch in batches if batch.targets is not None])
             for name, metric in self.metrics.items():
-                evaluation.metrics[name] = float(metric(evaluation.predictions, evaluation.targets))
+                evaluation.metrics[name] = float(metric(predictions, targets))
         return evaluation
+
+
+def _sums_for(spec: Spec) -> Sums | None:
+    if spec.per_element:
+        return ElementCounts(spec.num_outputs)
+    if spec.task == "classification":
+        return ClassCounts(spec.num_outputs)
+    if spec.task == "regression":
+        return Errors()
+    if spec.task == "multilabel":
+        return Decisions()
+    return None
+
+
+def _of_all_ranks(sums: Sums) -> Sums:
+    first, *others = ranks.gather(sums)
+    for other in others:
+        first.merge(other)  # type: ignore[arg-type]  # they are all of one class
+    return first
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Turn SIGINT and SIGTERM into a request that the loop answers between two steps."""
+"""Turn Ctrl-C, SIGTERM and a closed terminal into a request that the loop answers between two steps."""
 
 import os
 import signal
@@ -6,6 +6,26 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+
+def _stop_signals() -> list[signal.Signals]:
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+        numbers.append(signal.SIGHUP)
+    return numbers
+
+
+@contextmanager
+def ignoring_hangups() -> Iterator[None]:
+    """A process that is started inside the block outlives the terminal, as under nohup. Only for Unix."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGHUP, previous)
 
 
 @contextmanager
@@ -21,7 +41,7 @@ def stop_requests(before_quitting: Callable[[], object] = lambda: None) -> Itera
 
     previous = {}
     if threading.current_thread() is threading.main_thread():  # only it may handle signals
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in _stop_signals():
             previous[number] = signal.signal(number, note)
     try:
         yield received

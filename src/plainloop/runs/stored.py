@@ -12,8 +12,9 @@ from plainloop.base.errors import UserError, suggest
 from plainloop.base.redact import MASK
 from plainloop.config.added_keys import with_added_keys
 from plainloop.config.defaults import CONF, Config, default_choices, default_config, flatten
-from plainloop.config.instantiate import targets_in
+from plainloop.config.instantiate import require_unmasked, targets_in
 from plainloop.config.job import Job, absolute_paths
+from plainloop.config.secrets import known_secrets
 from plainloop.runs import files
 from plainloop.runs.folder import refusal
 
@@ -58,11 +59,17 @@ def stored_choices(folder: Path) -> dict[str, str]:
 
 def resumed_job(folder: Path, overrides: Sequence[str], config_dir: str | None) -> Job:
     config = stored_config(folder, overrides, config_dir)
-    for key, value in flatten(config).items():
-        if MASK in str(value):
-            raise UserError(f"{key} is a secret, so the run did not store it. Give it again: {key}=...")
-    config_dirs = [Path(config_dir).absolute()] if config_dir else []
-    return Job(config, folder.absolute(), stored_choices(folder), list(overrides), config_dirs=config_dirs)
+    require_unmasked(config)
+    stored = flatten(files.read_config(folder))
+    given_again = [str(value) for key, value in flatten(config).items() if MASK in str(stored.get(key))]
+    return Job(
+        config=config,
+        folder=folder.absolute(),
+        choices=stored_choices(folder),
+        overrides=list(overrides),
+        config_dirs=[Path(config_dir).absolute()] if config_dir else [],
+        secrets=known_secrets(config) + given_again,
+    )
 
 
 def _trusted_targets(config_dirs: list[Path], overrides: list[Override]) -> list[Any]:

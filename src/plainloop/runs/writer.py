@@ -2,22 +2,24 @@
 
 import os
 import secrets
+import time
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from plainloop.base.redact import redact
+from plainloop.base.redact import redact, redact_code
 from plainloop.config.instantiate import build
 from plainloop.config.job import Job, job_name
+from plainloop.data.pipeline.splits import SPLIT_RULE
 from plainloop.runs import checkpoints, files, pictures
 from plainloop.runs.console import Console, format_metrics, model_summary
 from plainloop.runs.curves import curves_png
-from plainloop.runs.folder import describe
-from plainloop.runs.identity import code_files, code_hashes
+from plainloop.runs.folder import describe, edits_since, missing_rows
+from plainloop.runs.identity import continuation_marks
+from plainloop.runs.lineage import Lineage
 from plainloop.runs.loggers import NoLogger
-from plainloop.runs.parents import Parents
 from plainloop.runs.provenance import provenance
 from plainloop.runs.state import Checkpoint, State
 
@@ -26,29 +28,35 @@ Result = dict[str, Any]
 
 class Writer:
     def __init__(
-        self, job: Job, state: State, earlier: Result | None, checkpoint: Checkpoint | None, parents: Parents
+        self, job: Job, state: State, earlier: Result | None, checkpoint: Checkpoint | None, lineage: Lineage
     ) -> None:
         """Begin the record, or cut the `earlier` run's back to its `checkpoint`."""
         self.job = job
         self.folder = job.folder
-        self.parents = parents
+        self.lineage = lineage
         self.data = state.data
         self.progress = state.progress
 
-        origin, diff = provenance(job, state.device)
+        lineage.update()
+        origin, diff = provenance(job, state.device, lineage.code)
         facts = self._facts(origin, earlier)
         rows = self._rows_up_to(checkpoint) if checkpoint else []
         self.logger = self._start_logger(facts, state.device.precision)
         self.result = describe(job, **facts)
+        lineage.write()
         if diff:
             name = f"code-step{self.progress.step}.diff" if earlier else "code.diff"
             files.write_atomic(self.folder / name, diff)
         files.write_atomic(self.folder / "metrics.jsonl", "".join(files.json_line(row) for row in rows))
+        if earlier and earlier.get("id") != facts["id"]:
+            for row in rows:
+                self.logger.log(row)
 
         self.console = Console(
-            self.folder / "train.log", bool(job.sweep), self.progress.total_steps, self.progress.step
+            self.folder / "train.log", bool(job.sweep), self.progress.total_steps, self.progress.step, job.secrets
         )
-        self.console.say("\n".join(self._opening_lines(state, continues=earlier is not None)))
+        lines = self._opening_lines(state, continues=earlier is not None) + missing_rows(rows, self.progress.epoch)
+        self.console.say("\n".join(lines))
 
     def _facts(self, origin: dict[str, Any], earlier: Result | None) -> Result:
         monitor = self.progress.monitor
@@ -57,31 +65,47 @@ class Writer:
         splits = {"train": self.data.train, "val": self.data.val, "test": self.data.test}
         facts: Result = {
             "id": self._run_id(),
+            "inode": self.folder.stat().st_ino,
             "choices": self.job.choices,
             "setting": job_name(override for override in self.job.overrides if not override.startswith("seed=")),
             "monitor": monitor,
             "samples": {name: len(split.rows) for name, split in splits.items()},
+            "split_rule": SPLIT_RULE,
+            "split_notes": self.data.split_notes,
             "provenance": origin,
-            "parents": dict(self.parents),
-            "fingerprints": self.data.fingerprints | {"code": code_hashes(self.job.config)},
+            "parents": dict(self.lineage.parents),
+            "fingerprints": self.data.fingerprints | {"code": self.lineage.code_hashes()},
         }
-        if earlier:
-            facts |= {key: earlier[key] for key in ("choices", "provenance", "setting")}
-            facts["resumes"] = [*earlier.get("resumes", []), origin | {"step": self.progress.step}]
+        if not earlier:
+            return facts
+
+        step = self.progress.step
+        facts |= {key: earlier[key] for key in ("choices", "provenance", "setting")}
+        facts["split_rule"] = files.split_rule_of(earlier)
+        facts["resumes"] = [*earlier.get("resumes", []), origin | {"step": step}]
+        facts["edits"] = list(earlier.get("edits", []))
+        edits = edits_since(self.job, earlier)
+        if edits:
+            facts["edits"].append({"step": step, "what": edits})
+        for name, digest in earlier["fingerprints"]["code"].items():
+            if name not in edits:  # perhaps only its first epochs have loaded this file
+                facts["fingerprints"]["code"].setdefault(name, digest)
         return facts
 
     def _run_id(self) -> str:
         """One id for the folder's whole life. Under `wandb agent`, the agent has chosen it."""
-        if (self.folder / "result.json").exists():
-            stored_id = files.read_result(self.folder).get("id")
-            if stored_id:
-                return stored_id
+        stored = files.read_result(self.folder) if (self.folder / "result.json").exists() else {}
+        if "id" in stored:
+            if stored.get("inode") == self.folder.stat().st_ino:
+                return stored["id"]
+            if (self.folder / "wandb").exists():  # this is a copy: syncing these would overwrite the original's run
+                (self.folder / "wandb").rename(self.folder / f"wandb-{secrets.token_hex(3)}")
         if "WANDB_SWEEP_ID" in os.environ and os.environ.get("WANDB_RUN_ID"):
             return os.environ["WANDB_RUN_ID"]
         return secrets.token_hex(5)
 
     def _start_logger(self, facts: Result, precision: str) -> NoLogger:
-        config = redact(self.job.config)
+        config = redact(self.job.config, self.job.secrets)
         config |= {"choices": facts["choices"], "setting": facts["setting"], "precision": precision}
         return build(
             "logger",
@@ -110,7 +134,7 @@ class Writer:
 
     def _opening_lines(self, state: State, continues: bool) -> list[str]:
         progress = self.progress
-        lines = [model_summary(state.model), *self.data.notes, f"Device: {state.device}"]
+        lines = [model_summary(state.model), *self.data.notes, *self.data.split_notes, f"Device: {state.device}"]
         if progress.max_steps or progress.val_every_steps:
             every = min(progress.val_every_steps or progress.steps_per_pass, progress.total_steps)
             passes = progress.total_steps / progress.steps_per_pass
@@ -123,10 +147,12 @@ class Writer:
             lines.append(f"Continuing after {progress.passes} epochs and {progress.batch} batches")
         return lines
 
-    def record_new_parents(self) -> None:
-        """A loop opens its teacher after result.json is first written."""
-        if self.parents != self.result["parents"]:
-            self.result["parents"] = dict(self.parents)
+    def record_lineage(self) -> None:
+        """A loop may open its teacher, or import a module, after result.json is first written."""
+        if self.lineage.update():
+            self.result["parents"] = dict(self.lineage.parents)
+            self.result["fingerprints"]["code"] |= self.lineage.code_hashes()
+            self.lineage.write()
             files.write_result(self.folder, self.result)
 
     def log(self, row: dict[str, Any]) -> None:
@@ -167,12 +193,15 @@ class Writer:
         self.result |= {"metrics": metrics, "best_epoch": best.get("epoch"), "epochs": self.progress.epoch, **facts}
         if best:
             self.result["monitor"] = self.progress.monitor if self.progress.monitor in best else None
+        self.result["ended"] = time.strftime("%Y-%m-%d %H:%M:%S %z")
         self.console.bar.close()
         try:
             files.write_atomic(self.folder / "curves.png", curves_png(files.read_metrics(self.folder), self.result))
             files.write_result(self.folder, self.result)
         finally:
             summary = best | metrics | {"status": self.result["status"]}
+            if continuation_marks(self.result):
+                summary["continued"] = "; ".join(continuation_marks(self.result))
             note = self.logger.finish(summary, exit_code, {} if exit_code else self._uploads())
             if note:
                 with suppress(OSError):
@@ -183,6 +212,10 @@ class Writer:
         """What the logger may be asked to upload."""
         return {
             "samples": self.data.examples,
-            "weights": {"best.pt": files.checkpoint_path(self.folder, "best")},
-            "code": {name: file.path for name, file in code_files(self.job.config).items()},
+            "weights": files.checkpoint_path(self.folder, "best"),
+            "code": self._code_to_upload,
         }
+
+    def _code_to_upload(self) -> dict[str, str]:
+        texts = {name: file.text.decode(errors="replace") for name, file in self.lineage.code.items()}
+        return {name: redact_code(text, self.job.secrets) for name, text in texts.items()}

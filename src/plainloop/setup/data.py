@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from plainloop import metrics
 from plainloop.base import ranks
 from plainloop.base.errors import UserError
 from plainloop.base.randomness import seed_everything
@@ -18,21 +17,29 @@ from plainloop.config.defaults import Config
 from plainloop.config.instantiate import build
 from plainloop.data.pipeline.batches import Data, Split
 from plainloop.data.pipeline.prepare import Prepared, prepare
+from plainloop.data.pipeline.splits import SPLIT_RULE
 from plainloop.data.pipeline.stores import Store, TensorStore
 from plainloop.data.source import Source
 from plainloop.data.spec import Normalize, Spec
 from plainloop.device import Device
+from plainloop.metrics import Metric
+from plainloop.runs.parents import Parents, noting_parents
 
 EXAMPLES = 16
 
 
-def load_data(config: Config, reuse: bool = False) -> Prepared:
-    """With `reuse`, a process keeps the last data set for the next job."""
-    node = json.dumps(node_of(config, "data"))  # as text, it can be a cache's key
+def load_data(config: Config, split_rule: int = SPLIT_RULE, reuse: bool = False) -> Prepared:
+    """With `reuse`, a process keeps the last data set for the next job, if that is all in memory."""
+    node = node_of(config, "data")
+    if split_rule == 1 and "read_all" in node:
+        node["read_all"] = True  # as it was for the stored fingerprint
+    key = json.dumps(node)  # as text, it can be a cache's key
+    prepared = None
     try:
-        return _prepared(node, task_in(config), ignore_index_in(config), splitting_of(config))
+        prepared = _prepared(key, task_in(config), ignore_index_in(config), splitting_of(config), split_rule)
+        return prepared
     finally:
-        if not reuse:
+        if not reuse or prepared is None or not isinstance(prepared.inputs, np.ndarray):
             forget_data()
 
 
@@ -42,14 +49,17 @@ def forget_data() -> None:
 
 
 @lru_cache(maxsize=1)
-def _source(node: str, task: Task, ignore_index: int) -> Source:
+def _source(node: str, task: Task, ignore_index: int) -> tuple[Source, Parents]:
     seed_everything(0)  # a source that draws random numbers gives every run the same samples
-    return build("data", json.loads(node), task=task, ignore_index=ignore_index)
+    with noting_parents({}) as parents:
+        source = build("data", json.loads(node), task=task, ignore_index=ignore_index)
+    return source, parents
 
 
 @lru_cache(maxsize=1)
-def _prepared(node: str, task: Task, ignore_index: int, splitting: Splitting) -> Prepared:
-    return prepare(_source(node, task, ignore_index), task, splitting, ignore_index)
+def _prepared(node: str, task: Task, ignore_index: int, splitting: Splitting, split_rule: int) -> Prepared:
+    source, parents = _source(node, task, ignore_index)
+    return replace(prepare(source, task, splitting, ignore_index, split_rule), parents=parents)
 
 
 def make_data(config: Config, prepared: Prepared, spec: Spec, device: Device) -> Data:
@@ -65,20 +75,30 @@ def make_data(config: Config, prepared: Prepared, spec: Spec, device: Device) ->
     augment = build("augment", config["augment"], spec=spec) or None  # it is false if it changes nothing
     normalize = Normalize(spec).to(device.where)
     store = raw_store
-    if isinstance(store, TensorStore) and device.has_room_for(store.inputs.nbytes):
+    if isinstance(store, TensorStore) and device.has_room_for(store.inputs.nbytes + store.targets.nbytes):
         store = TensorStore(store.inputs.to(device.where), store.targets.to(device.where))  # no batch is then copied
 
     train = Split(store, rows["train"], batch_size, spec, device.where, normalize, augment=augment, seed=config["seed"])
     # Without gradients, a batch of twice the size needs less memory than training does.
-    test = Split(store, rows["test"], 2 * batch_size, spec, device.where, normalize, make_metrics(config, spec))
+    test = Split(store, rows["test"], 2 * batch_size, spec, device.where, normalize, make_metrics(config))
     val = replace(test, rows=rows["train"] if trainer.overfit else rows["val"])
     examples = partial(_examples, raw_store, rows["train"][:EXAMPLES], spec)
-    return Data(train, val, test, spec, prepared.fingerprints, list(prepared.notes), examples)
+    return Data(
+        train=train,
+        val=val,
+        test=test,
+        spec=spec,
+        fingerprints=prepared.fingerprints,
+        notes=prepared.notes,
+        split_notes=prepared.division.notes,
+        require_sound=prepared.require_sound,
+        examples=examples,
+    )
 
 
-def make_metrics(config: Config, spec: Spec) -> dict[str, metrics.Metric]:
-    """The functions of a whole split. The built-in scores of tokens and pixels come from counts instead."""
-    found = {} if spec.per_element else dict(metrics.BY_TASK[spec.task])
+def make_metrics(config: Config) -> dict[str, Metric]:
+    """The user's own, which are functions of a whole split."""
+    found = {}
     for name, node in config["metrics"].items():
         found[name] = build(f"metrics.{name}", node | {"_partial_": True})
     return found
@@ -90,7 +110,7 @@ def class_counts(prepared: Prepared, spec: Spec) -> Tensor | None:
         return None
     rows = torch.from_numpy(prepared.rows["train"])
     if not spec.per_element:
-        return torch.as_tensor(prepared.targets)[rows].bincount(minlength=spec.num_outputs)
+        return torch.as_tensor(prepared.targets.values)[rows].bincount(minlength=spec.num_outputs)
     counts = torch.zeros(spec.num_outputs, dtype=torch.int64)
     for _, targets in prepared.store(spec).load(rows.split(64), seed=()):
         labels = targets.long()

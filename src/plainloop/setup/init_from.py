@@ -6,19 +6,18 @@ from typing import Any
 from torch import Tensor, nn
 
 from plainloop.base import ranks
-from plainloop.base.errors import UserError, suggest
+from plainloop.base.errors import UserError, listed, suggest
 from plainloop.data.spec import Spec
 from plainloop.runs import checkpoints
 from plainloop.runs.parents import note_parent
 
 Weights = dict[str, Any]
-LISTED = 8
 
 
 def start_from(model: nn.Module, spec: Spec, run: Path, layers: list[str] | dict[str, str] | None) -> str:
     """Load the weights whose names the two models share, or the given `layers`. Returns what to tell the user."""
-    checkpoint = ranks.from_first(lambda: checkpoints.load(run, "best"))
     note_parent(run)
+    checkpoint = ranks.from_first(lambda: checkpoints.load(run, "best"))
     stored: Weights = checkpoint["model"]
     own: Weights = model.state_dict()
 
@@ -108,10 +107,7 @@ def _listed(names: list[str], weights: Weights) -> str:
     chosen = set(names)
     with_others = {layer for name in weights if name not in chosen for layer in _enclosing(name)}
     layers = [next(layer for layer in _enclosing(name) if layer not in with_others) for name in names]
-    layers = list(dict.fromkeys(layers))
-    if len(layers) > LISTED:
-        return f"{', '.join(layers[:LISTED])} and {len(layers) - LISTED} more"
-    return ", ".join(layers)
+    return listed(list(dict.fromkeys(layers)), at_most=8)
 
 
 def _enclosing(name: str) -> list[str]:

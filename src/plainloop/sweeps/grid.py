@@ -8,10 +8,11 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
 from plainloop.base.errors import SweepFailed, UserError
+from plainloop.runs.code import require_current_code
 from plainloop.runs.folder import shown
 from plainloop.sweeps.jobs import Composer
 from plainloop.sweeps.launcher import JobLauncher
-from plainloop.sweeps.running import compare_and_publish, how_to_continue, launching, run_all
+from plainloop.sweeps.running import compare_and_publish, how_to_continue, launching, require_none_interrupted, run_all
 
 MAX_JOBS = 20_000
 
@@ -26,10 +27,14 @@ def sweep(
 
     with launching(config, folder, make_launcher) as launcher:
         jobs = [composer.job(combination, number) for number, combination in enumerate(combinations(parsed))]
+        if not jobs:
+            raise UserError("This grid has no jobs: one of its ranges is empty.")
+        require_current_code(jobs[0].config)
         jobs = launcher.check(jobs)
         print(f"{len(jobs)} jobs in {shown(folder)}", flush=True)
         view = run_all(launcher, jobs, len(jobs))
         compare_and_publish([folder], folder, jobs[0], view)
+        require_none_interrupted(view, config, folder)
         if view.unsuccessful:
             message = f"{view.unsuccessful} of {len(jobs)} jobs failed or diverged."
             if view.counts["failed"]:

@@ -19,7 +19,7 @@ from plainloop.base.errors import UserError
 from plainloop.config.job import Job
 from plainloop.runs.folder import record_failure
 from plainloop.runs.loggers import WandbLogger
-from plainloop.runs.signals import stop_requests
+from plainloop.runs.signals import ignoring_hangups, stop_requests
 from plainloop.sweeps import worker
 from plainloop.sweeps.launcher import EndedJob, JobLauncher
 from plainloop.sweeps.worker import Outcome
@@ -55,7 +55,7 @@ class Launcher(JobLauncher):
         if START_METHOD == "forkserver":  # it imports torch once for all workers, while the jobs are composed
             from multiprocessing import forkserver
 
-            with worker.same_imports():
+            with worker.same_imports(), ignoring_hangups():
                 forkserver.set_forkserver_preload(["plainloop.sweeps.preload"])
                 forkserver.ensure_running()
 

@@ -62,6 +62,12 @@ def run_all(
     return view
 
 
+def require_none_interrupted(view: View, config: DictConfig, folder: Path) -> None:
+    if view.interrupted:
+        advice = how_to_continue(config, folder)
+        raise SweepFailed(f"{view.interrupted} of {view.total} jobs were stopped by a signal. To finish them, {advice}")
+
+
 def compare_and_publish(run_folders: list[Path], sweep_folder: Path, first_job: Job, view: View) -> "Comparison":
     # These import NumPy and SciPy, which the first job should not have to wait for.
     from plainloop.reports.compare import compare

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -9,24 +10,34 @@ from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig, OmegaConf
 from pydantic import PositiveInt
 
-from plainloop.base.errors import SweepFailed, UserError, optional
+from plainloop.base.errors import SweepFailed, UserError, listed, optional
 from plainloop.base.settings import Seed
 from plainloop.config.defaults import CONF
 from plainloop.config.instantiate import arguments
 from plainloop.config.job import Job, job_name
 from plainloop.runs import files
+from plainloop.runs.code import require_current_code
 from plainloop.runs.folder import shown
 from plainloop.sweeps.jobs import Composer
 from plainloop.sweeps.launcher import JobLauncher
-from plainloop.sweeps.running import compare_and_publish, launching, run_all
+from plainloop.sweeps.pruning import Pruner
+from plainloop.sweeps.running import compare_and_publish, launching, require_none_interrupted, run_all
 from plainloop.sweeps.space import as_overrides, distribution, values_to_check
-from plainloop.sweeps.study import Pruner, open_storage, open_study, ranked_trials, record_outcome, require_same_search
+from plainloop.sweeps.study import (
+    changed_origins,
+    open_storage,
+    open_study,
+    propose,
+    ranked_trials,
+    record_outcome,
+    require_same_search,
+)
 from plainloop.sweeps.view import View
 from plainloop.sweeps.worker import Outcome
 
 if TYPE_CHECKING:
     from optuna import Study
-    from optuna.trial import FrozenTrial, Trial
+    from optuna.trial import FrozenTrial
 
 
 @dataclass
@@ -52,11 +63,14 @@ def sweep(
 
     with launching(config, folder, make_launcher) as launcher:
         base_job = launcher.check(search_jobs.to_check())[0]
+        require_current_code(base_job.config)
         monitor = _validation_monitor(base_job.config)
         study = _start_study(folder, search, base_job)
 
         print(f"{search.trials} trials in {shown(folder)}", flush=True)
+        _check_earlier_trials(launcher, search_jobs, study, monitor)
         trials_view = _run_trials(launcher, search_jobs, study, monitor)
+        require_none_interrupted(trials_view, config, folder)
         ranked = ranked_trials(study)
         if not ranked:
             raise SweepFailed(f"No trial finished. Their logs are in {shown(folder / 'trials')}.")
@@ -64,7 +78,8 @@ def sweep(
         finalists = _distinct_overrides(ranked)[: search.finalists]
         print(f"The best trial reached {monitor} {ranked[0].value:.4f}. Now the best {len(finalists)} on fresh seeds:")
         jobs = launcher.check(search_jobs.final(finalists, base_job.config["seed"]))
-        final_view = run_all(launcher, jobs, len(jobs))
+        final_view = run_all(launcher, jobs, len(jobs), on_end=partial(_require_same_origins, study))
+        require_none_interrupted(final_view, config, folder)
         comparison = compare_and_publish([job.folder for job in jobs], folder, jobs[0], final_view)
         leader = comparison.boards[0].settings[0]
         if leader.rank is None:
@@ -97,7 +112,7 @@ class SearchJobs:
             jobs.append(self.composer.job(self.overrides + as_overrides(point), 0, unused_folder))
         return jobs
 
-    def trial(self, trial: "Trial | FrozenTrial", monitor: str) -> Job:
+    def trial(self, trial: "FrozenTrial", monitor: str) -> Job:
         point = as_overrides(trial.params)
         folder = self.composer.folder / "trials" / f"{trial.number:03}_{job_name(point)}"
         job = self.composer.job([*self.overrides, *point, "trainer.test=false"], trial.number, folder)
@@ -135,15 +150,33 @@ def _validation_monitor(config: dict[str, Any]) -> str:
 
 
 def _start_study(folder: Path, search: Search, base_job: Job) -> "Study":
-    from optuna.samplers import TPESampler
-
     maximize = base_job.config["trainer"]["monitor_mode"] == "max"
     study = open_study(open_storage(folder), direction="maximize" if maximize else "minimize")
     require_same_search(study, base_job, search.space)
-    seed = search.sampler_seed + 1000 * len(study.trials)  # or a continued search would propose its first trials again
-    # constant_liar keeps parallel trials apart, by counting the running ones as bad.
-    study.sampler = TPESampler(seed=seed, constant_liar=True, multivariate=True)
     return study
+
+
+def _check_earlier_trials(launcher: JobLauncher, search_jobs: SearchJobs, study: "Study", monitor: str) -> None:
+    """Ask for one of them again. It has finished, so it trains nothing, but it compares its data and its parents."""
+    from optuna.trial import TrialState
+
+    for trial in study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED]):
+        job = search_jobs.trial(trial, monitor)
+        if (job.folder / "result.json").exists():
+            for ended in launcher.run(iter([job]), on_start=lambda job: None):
+                if ended.outcome.status == "refused":
+                    raise UserError(f"This search cannot go on: {ended.outcome.error} Choose another name.")
+                _require_same_origins(study, job, ended.outcome)
+            return
+
+
+def _require_same_origins(study: "Study", job: Job, outcome: Outcome) -> None:
+    changed = changed_origins(study, job, outcome)
+    if changed:
+        raise SweepFailed(
+            f"{listed(changed)} changed during this search, so {shown(job.folder)} cannot be ranked with the earlier "
+            "trials. Choose another name; or undo the change, delete that folder and repeat the command."
+        )
 
 
 def _run_trials(launcher: JobLauncher, search_jobs: SearchJobs, study: "Study", monitor: str) -> View:
@@ -157,10 +190,11 @@ def _run_trials(launcher: JobLauncher, search_jobs: SearchJobs, study: "Study", 
         for trial in unfinished:
             yield search_jobs.trial(trial, monitor)
         for _ in range(new_count):
-            proposed = study.ask(dict(search_jobs.distributions))
+            proposed = propose(study, search_jobs.distributions, search_jobs.search.sampler_seed)
             yield search_jobs.trial(proposed, monitor)
 
     def on_end(job: Job, outcome: Outcome) -> None:
+        _require_same_origins(study, job, outcome)
         number = int(job.folder.name.partition("_")[0])  # a trial's folder is NUMBER_SETTINGS
         record_outcome(study, number, outcome, monitor)
 

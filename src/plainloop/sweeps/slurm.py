@@ -76,11 +76,14 @@ class Launcher(JobLauncher):
                 time.sleep(POLL_S)
                 for job_id in self._ids_that_left_the_queue():
                     queued = self.queued.pop(job_id)
+                    queued.handle.paths.submitted_pickle.unlink(missing_ok=True)  # it holds the config's secrets
                     yield EndedJob(queued.job, _outcome(queued))
 
     def close(self, stop_jobs: bool) -> None:
         if self.queued:
             subprocess.run(["scancel", *self.queued])  # SIGTERM: each running job saves
+        for queued in self.queued.values():
+            queued.handle.paths.submitted_pickle.unlink(missing_ok=True)
 
     def _next_batch(self, jobs: Iterator[Job]) -> list[Job]:
         """A grid goes as one array. A search goes in several, so that it can learn from the earlier ones."""

@@ -1,22 +1,27 @@
 """A search's Optuna study. It lives in a file in the search's folder, which the sweep and its workers all open."""
 
+import hashlib
 import json
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from plainloop.base.errors import UserError
+from filelock import FileLock
+
+from plainloop.base.errors import UserError, listed
 from plainloop.base.redact import redact
 from plainloop.config.job import Job
+from plainloop.runs.code import code_hashes
 from plainloop.runs.folder import comparable
-from plainloop.runs.identity import changed_settings, code_hashes
+from plainloop.runs.identity import changed_settings
 from plainloop.sweeps.worker import Outcome
 
 if TYPE_CHECKING:
     from optuna import Study
     from optuna.storages import JournalStorage
     from optuna.trial import FrozenTrial
+
+    from plainloop.sweeps.space import Distribution
 
 STUDY_NAME = "search"
 
@@ -25,7 +30,8 @@ def open_storage(folder: Path) -> "JournalStorage":
     from optuna.storages import JournalStorage
     from optuna.storages.journal import JournalFileBackend
 
-    return JournalStorage(JournalFileBackend(str(folder / "optuna.log")))
+    lock: Any = FileLock(folder / ".optuna.lock")  # Optuna's own lock outlives a process that is killed
+    return JournalStorage(JournalFileBackend(str(folder / "optuna.log"), lock))
 
 
 def open_study(storage: "JournalStorage", direction: Literal["minimize", "maximize"] | None = None) -> "Study":
@@ -33,26 +39,60 @@ def open_study(storage: "JournalStorage", direction: Literal["minimize", "maximi
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)
-    return optuna.create_study(
-        study_name=STUDY_NAME, storage=storage, pruner=pruner, direction=direction, load_if_exists=True
-    )
+    return optuna.create_study(study_name=STUDY_NAME, storage=storage, direction=direction, load_if_exists=True)
+
+
+def propose(study: "Study", distributions: dict[str, "Distribution"], seed: int) -> "FrozenTrial":
+    """The next trial. It depends only on the seed and the trials so far, and is stored whole or not at all."""
+    import optuna
+
+    trials = study.get_trials(deepcopy=False)
+    # constant_liar keeps parallel trials apart, by counting the running ones as bad.
+    sampler = optuna.samplers.TPESampler(seed=hash((seed, len(trials))) % 2**32, constant_liar=True, multivariate=True)
+    draft = optuna.create_study(sampler=sampler, direction=study.direction)
+    draft.add_trials(trials)
+    draft.ask(dict(distributions))
+    study.add_trial(draft.get_trials(deepcopy=False)[-1])
+    return study.get_trials(deepcopy=False)[-1]
 
 
 def require_same_search(study: "Study", job: Job, space: dict[str, Any]) -> None:
     """Trials of another config, space or code would be ranked against these."""
-    config = job.config
-    current = redact(comparable(config, job))
+    current = comparable(job.config, job)
     current["space"] = json.dumps(space)
-    if not config["accept_code_change"]:
-        current["code"] = code_hashes(config)
     if "search" not in study.user_attrs:
-        study.set_user_attr("search", current)
+        to_store = redact(current, job.secrets, checksums=True)
+        study.set_user_attr("search", to_store | {"code": code_hashes(job.config)})
 
     stored = comparable(study.user_attrs["search"], job)
-    changed_keys = list(changed_settings({key: stored.get(key) for key in current}, current))
-    if changed_keys:
-        raise UserError(f"This folder holds a search with another {', '.join(changed_keys[:8])}. Choose another name.")
+    changes = changed_settings({key: stored.get(key) for key in current}, current, job.secrets)
+    changed = [key for key, change in changes.items() if not change.is_of_secret]
+    if not job.config["accept_code_change"]:
+        changed = list(changes)
+        for name, digest in code_hashes(job.config).items():
+            if stored.get("code", {}).get(name, digest) != digest:
+                changed.append(f"version of its code ({name})")
+    if changed:
+        raise UserError(f"This folder holds a search with another {listed(changed)}. Choose another name.")
+
+
+def changed_origins(study: "Study", job: Job, outcome: Outcome) -> list[str]:
+    """The data, parents and files that this job has found otherwise than an earlier job of the search did."""
+    if not outcome.result:
+        return []
+    fingerprints = outcome.result["fingerprints"]
+    data_settings = {key: value for key, value in job.config["data"].items() if key not in ("batch_size", "workers")}
+    data_key = hashlib.sha256(repr(data_settings).encode()).hexdigest()[:6]  # the space may hold keys of the data
+    origins = {f"the data ({data_key})": fingerprints["inputs"] + fingerprints["targets"]}
+    origins |= outcome.result.get("parents", {})
+    if not job.config["accept_code_change"]:
+        origins |= fingerprints["code"]
+
+    known = study.user_attrs.get("origins", {})
+    changed = [name for name in origins if known.get(name, origins[name]) != origins[name]]
+    if not changed and not origins.keys() <= known.keys():
+        study.set_user_attr("origins", known | origins)
+    return changed
 
 
 def record_outcome(study: "Study", number: int, outcome: Outcome, monitor: str) -> None:
@@ -60,6 +100,8 @@ def record_outcome(study: "Study", number: int, outcome: Outcome, monitor: str) 
     from optuna.trial import TrialState
 
     score = outcome.metrics.get(monitor)
+    if outcome.status == "refused":
+        raise UserError(f"This search cannot go on: {outcome.error} Choose another name.")
     if outcome.status == "interrupted":
         return  # the trial stays RUNNING, so the same command continues it
     if outcome.pruned:
@@ -82,26 +124,3 @@ def ranked_trials(study: "Study") -> list["FrozenTrial"]:
     not_diverged = [trial for trial in complete if math.isfinite(trial.values[0])]
     highest_first = study.direction == StudyDirection.MAXIMIZE
     return sorted(not_diverged, key=lambda trial: trial.values[0], reverse=highest_first)
-
-
-@dataclass
-class Pruner:
-    """Goes to the worker as its job's `prune`, and asks the study after each epoch."""
-
-    folder: Path
-    number: int
-    monitor: str
-
-    def __call__(self, metrics: dict[str, float]) -> bool:
-        from optuna import Trial
-
-        storage = open_storage(self.folder)
-        study = open_study(storage)
-        study_id = storage.get_study_id_from_name(STUDY_NAME)
-        trial_id = storage.get_trial_id_from_study_id_trial_number(study_id, self.number)
-        trial = Trial(study, trial_id)
-
-        epoch = int(metrics["epoch"])
-        if epoch not in storage.get_trial(trial_id).intermediate_values:  # a continued run may repeat an epoch
-            trial.report(metrics[self.monitor], epoch)
-        return trial.should_prune()

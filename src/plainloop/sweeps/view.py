@@ -26,6 +26,11 @@ class View:
     def unsuccessful(self) -> int:
         return sum(self.counts[status] for status in UNSUCCESSFUL)
 
+    @property
+    def interrupted(self) -> int:
+        """A signal may reach one job and not the sweep."""
+        return self.counts["interrupted"]
+
     def started(self, job: Job) -> None:
         self.running += 1
         self.bar.set_description_str(self._progress())
@@ -54,6 +59,8 @@ class View:
     def _progress(self) -> str:
         done = self.counts["finished"] + self.counts["skipped"]
         text = f"{done}/{self.total} done, {self.running} running, {self.unsuccessful} failed"
+        if self.interrupted:
+            text += f", {self.interrupted} interrupted"
         timed_jobs = self.counts["finished"] + self.unsuccessful  # a skipped job takes no time
         if timed_jobs:
             seconds_per_job = (time.perf_counter() - self.start_time) / timed_jobs

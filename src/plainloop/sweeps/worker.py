@@ -17,8 +17,9 @@ from typing import Any
 
 from plainloop.base.environment import environment
 from plainloop.base.errors import UserError
-from plainloop.base.redact import redact
-from plainloop.config.defaults import PACKAGE
+from plainloop.base.imported import PACKAGE
+from plainloop.base.output import lasting_output
+from plainloop.config.defaults import flatten
 from plainloop.config.job import Job
 from plainloop.runs.folder import earlier_result, explain, record_failure
 from plainloop.runs.identity import settings_of
@@ -49,6 +50,8 @@ def same_imports() -> AbstractContextManager[None]:
 
 def start() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep passes Ctrl-C on, to the workers that have a job
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # likewise
     multiprocessing.set_start_method(None, force=True)  # a DataLoader's workers start as in a run alone
     threading.Thread(target=_exit_after, args=[multiprocessing.parent_process()], daemon=True).start()
 
@@ -71,20 +74,24 @@ def checked(jobs: list[Job]) -> list[Job]:
     """Refuse a bad config, or a folder that holds another run, before any job starts."""
     from plainloop.training.train import check_job, earlier_run
 
-    folders = _folders_by_identity(jobs[0].folder.parent, jobs[0].config_dirs)
     for job in jobs:
         check_job(job)
-        if not job.folder.exists():  # the same settings, typed another way, keep their folder
-            identity = _identity(redact(job.config))  # a stored config has its secrets masked
-            job.folder = folders.setdefault(identity, job.folder)
+    jobs = _without_duplicates(jobs)
+    taken = {job.folder for job in jobs}
+    folders = _folders_by_identity(jobs[0].folder.parent, jobs[0].config_dirs)
+    for job in jobs:
+        earlier_folder = folders.get(_identity(job.config_to_store()))
+        if earlier_folder and earlier_folder not in taken and not job.folder.exists():
+            job.folder = earlier_folder  # the same settings, typed another way
+            taken.add(earlier_folder)
         earlier_run(job)  # raises if the folder holds another run
-    return _without_duplicates(jobs)
+    return jobs
 
 
 def _identity(config: dict[str, Any]) -> str:
     """Equal for two configs that describe the same run."""
     settings = sorted(settings_of(config).items())
-    return repr(settings) + repr(config["data"].get("path"))
+    return repr(settings) + repr([config["data"].get("path"), config["data"].get("root")])
 
 
 def _folders_by_identity(parent: Path, config_dirs: list[Path]) -> dict[str, Path]:
@@ -97,13 +104,16 @@ def _folders_by_identity(parent: Path, config_dirs: list[Path]) -> dict[str, Pat
 
 
 def _without_duplicates(jobs: list[Job]) -> list[Job]:
-    by_folder: dict[Path, Job] = {}
+    """Such as optimizer.lr=0.1,1e-1. Jobs that differ in any key at all, even the device, both run."""
+    by_config: dict[str, Job] = {}
     for job in jobs:
-        if job.folder not in by_folder:
-            by_folder[job.folder] = job
-        elif _identity(job.config) != _identity(by_folder[job.folder].config):
+        by_config.setdefault(repr(sorted(flatten(job.config).items())), job)
+    folders = set()
+    for job in by_config.values():
+        if job.folder in folders:
             raise UserError(f"Two different jobs would share {job.folder}. Change hydra.sweep.subdir.")
-    return list(by_folder.values())
+        folders.add(job.folder)
+    return list(by_config.values())
 
 
 def survey(job: Job) -> tuple[int, int]:
@@ -121,6 +131,7 @@ def survey(job: Job) -> tuple[int, int]:
     return accelerators[device.type], psutil.Process().memory_info().rss
 
 
+@lasting_output()
 def run(job: Job, slot: int = 0, server_down: bool = False) -> Outcome:
     import torch
 
@@ -139,7 +150,7 @@ def run(job: Job, slot: int = 0, server_down: bool = False) -> Outcome:
         status = getattr(error, "run_status", "failed")  # Diverged, Refused and Interrupted name their own
         if status == "failed":
             record_failure(job, error)
-        first_line, _, _ = explain(error).line.partition("\n")
+        first_line, _, _ = explain(error, job.secrets).line.partition("\n")
         return Outcome(status, error=first_line)
     if result == result_before:
         return Outcome("skipped", result)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from plainloop.base import ranks
@@ -14,14 +15,16 @@ from plainloop.config.defaults import Config
 from plainloop.config.instantiate import named_parameters, target_of
 from plainloop.config.job import Job
 from plainloop.data.pipeline.prepare import Prepared
+from plainloop.data.pipeline.splits import SPLIT_RULE
 from plainloop.data.spec import Spec
 from plainloop.device import ALL_THREADS
 from plainloop.loop import evaluate
 from plainloop.metrics import MODES
-from plainloop.runs import checkpoints
-from plainloop.runs.console import outcome
-from plainloop.runs.folder import Result, earlier_result, locked, require_same_data, require_same_run, shown
+from plainloop.runs import checkpoints, files
+from plainloop.runs.finished import already_finished
+from plainloop.runs.folder import Result, earlier_result, locked, require_same_data, require_same_run
 from plainloop.runs.guards import Guards
+from plainloop.runs.lineage import Lineage
 from plainloop.runs.parents import Parents, noting_parents
 from plainloop.runs.recorder import Recorder
 from plainloop.runs.run import Run
@@ -29,6 +32,7 @@ from plainloop.runs.state import Checkpoint, State
 from plainloop.runs.unread import arguments_read, moved_settings, refuse_unreadable
 from plainloop.runs.validation import score
 from plainloop.setup.data import load_data
+from plainloop.setup.seen import as_scored_by, unseen_by
 from plainloop.training.debugging import debugging
 
 
@@ -39,16 +43,16 @@ def train(job: Job) -> Result:
             stack.enter_context(locked(job.folder))
         check_job(job)
         earlier, makes_longer = ranks.from_first(lambda: earlier_run(job))
-        prepared = _load_on_every_rank(job)
+        prepared = _load_on_every_rank(job, earlier)
         if earlier:
             require_same_data(job.folder, earlier, prepared.fingerprints)
             if earlier["status"] == "diverged":
                 raise Diverged(earlier["error"])
             if earlier["status"] == "finished" and not makes_longer:
                 if ranks.FIRST and not job.sweep:
-                    print(f"This run has already finished.\n{outcome(earlier, shown(job.folder))}")
+                    print(already_finished(job, earlier))
                 return earlier
-        with noting_parents(earlier.get("parents", {}) if earlier else {}) as parents:
+        with noting_parents(prepared.parents | (earlier or {}).get("parents", {})) as parents:
             return _train(job, prepared, earlier, parents)
 
 
@@ -80,13 +84,15 @@ def _train(job: Job, prepared: Prepared, earlier: Result | None, parents: Parent
     trainer = trainer_of(config)
     state = build_state(config, trainer, prepared, spec, device, loop_uses, fresh)
     state.unread_settings = moved_settings(job)
+    if checkpoint and earlier and not earlier.get("validated_after_loop"):
+        state.data.notes += _forget_lost_best(job, checkpoint)
     _require_validation_split(state, trainer)
     loop_settings = make_loop_settings(config["loop"], spec, fresh)
 
     guards = Guards(state, trainer)
     recorder = Recorder(job, state, guards, checkpoint)
     del checkpoint  # so that its memory is free once it has been restored
-    with recorder.recording(earlier, parents):
+    with recorder.recording(earlier, Lineage(job, prepared, parents, is_continued=earlier is not None)):
         run = Run(state, recorder, guards, evaluate)
         with debugging(trainer, job.folder, recorder.say), guards.watching():
             fit(**_arguments_for(fit, run, state, trainer) | loop_settings)
@@ -119,14 +125,23 @@ def _test(job: Job, state: State) -> dict[str, float]:
     return score(state, state.model, state.data.test, evaluate, prefix="test/")
 
 
-def _load_on_every_rank(job: Job) -> Prepared:
+def _load_on_every_rank(job: Job, earlier: Result | None) -> Prepared:
+    prepared = _read_on_every_rank(job, files.split_rule_of(earlier) if earlier else SPLIT_RULE)
+    if earlier:
+        return as_scored_by(job.folder, prepared)
+    if job.config["init_from"]:
+        return unseen_by(Path(job.config["init_from"]), prepared, job.config)
+    return prepared
+
+
+def _read_on_every_rank(job: Job, split_rule: int) -> Prepared:
     """The first rank goes first, so that only it downloads or builds a cache."""
     if ranks.FIRST:
-        prepared = load_data(job.config, reuse=job.sweep is not None)
+        prepared = load_data(job.config, split_rule, reuse=job.sweep is not None)
         ranks.from_first(lambda: prepared.fingerprints)
         return prepared
     expected: dict[str, str] = ranks.from_first(dict)
-    prepared = load_data(job.config)
+    prepared = load_data(job.config, split_rule)
     if prepared.fingerprints != expected:
         raise UserError(f"Rank {ranks.RANK} has read other data than rank 0. Give every node the same files.")
     return prepared
@@ -141,6 +156,20 @@ def _last_checkpoint(job: Job, earlier: Result) -> Checkpoint:
             progress["best"] = progress["latest"]
             progress["latest_is_best"] = True
     return checkpoint
+
+
+def _forget_lost_best(job: Job, checkpoint: Checkpoint) -> list[str]:
+    """Without its weights, the best epoch's scores must not be reported. Returns a line for the user, if so."""
+    progress = checkpoint["progress"]
+    is_inside_epoch = progress["step"] > progress["latest"].get("step", 0)
+    if not progress["best"] or (progress["latest_is_best"] and not is_inside_epoch):
+        return []
+    best_epoch = progress["best"]["epoch"]
+    if ranks.from_first(lambda: checkpoints.epoch_of(job.folder, "best")) == best_epoch:
+        return []
+    progress["best"] = {} if is_inside_epoch else progress["latest"]
+    progress["latest_is_best"] = not is_inside_epoch
+    return [f"best.pt no longer holds the weights of epoch {best_epoch}, so the best epoch is chosen from here on"]
 
 
 def _spec_for(config: Config, prepared: Prepared, checkpoint: Checkpoint | None) -> Spec:

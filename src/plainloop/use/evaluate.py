@@ -9,16 +9,18 @@ import torch
 
 from plainloop.base.errors import UserError
 from plainloop.build import make_criterion
-from plainloop.data.pipeline.prepare import sample_name
+from plainloop.data.pipeline.division import sample_name
 from plainloop.data.pipeline.targets import element_classes, label_range
 from plainloop.loop import evaluate
 from plainloop.losses import NoLoss
+from plainloop.reports.details import details_for
 from plainloop.reports.evaluation import Scored, report
 from plainloop.runs import files
 from plainloop.runs.console import format_metrics
 from plainloop.runs.folder import same_data, shown
 from plainloop.runs.scores import Scorer
 from plainloop.setup.data import load_data, make_data, make_metrics
+from plainloop.setup.seen import as_scored_by
 from plainloop.use.inputs import Chunk, read
 from plainloop.use.trained import Trained
 
@@ -41,7 +43,7 @@ def evaluate_run(trained: Trained, source: Path | None, output: Path | None) -> 
 
 def _own_split(trained: Trained) -> Scored:
     spec = trained.spec
-    prepared = load_data(trained.config)
+    prepared = as_scored_by(trained.folder, load_data(trained.config, files.split_rule_of(trained.result)))
     if not same_data(trained.result, prepared.fingerprints):
         raise UserError("This is not the data that the run was trained on. To score other data, give it as input=PATH.")
     data = make_data(trained.config, prepared, spec, trained.device)
@@ -60,20 +62,26 @@ def _own_split(trained: Trained) -> Scored:
     if isinstance(criterion.loss, NoLoss):
         raise UserError("This run has loss=none, so only its loop can score it. Its scores are in result.json.")
     criterion.load_state_dict(trained.checkpoint["criterion"])
+    details = details_for(spec)
+    split.report = details.add if details else None
     evaluation = evaluate(trained.model, criterion, split)
 
     def pictures_of(wanted: list[int]) -> dict[int, np.ndarray]:
         images, _ = next(prepared.store(spec).load([torch.from_numpy(split.rows[wanted])], seed=()))
         return dict(zip(wanted, images.numpy()))
 
-    return Scored(title, name, evaluation, lambda index: sample_name(prepared.names, split.rows[index]), pictures_of)
+    def name_of(index: int) -> str:
+        return sample_name(prepared.names, split.rows[index])
+
+    return Scored(title, name, evaluation, details, name_of, pictures_of)
 
 
 def _other_data(trained: Trained, path: Path) -> Scored:
     spec = trained.spec
     if spec.task == "other":
         raise UserError("A run whose loss has task='other' is scored only on its own split. Leave out input=.")
-    scorer = Scorer(spec, make_metrics(trained.config, spec))
+    details = details_for(spec)
+    scorer = Scorer(spec, make_metrics(trained.config), report=details.add if details else None)
     names: list[str] = []
     for chunk in read(path, spec, trained.config["data"], labelled=True):
         _score_chunk(trained, chunk, scorer)
@@ -90,9 +98,8 @@ def _other_data(trained: Trained, path: Path) -> Scored:
             start += len(chunk.targets)
         return found
 
-    return Scored(
-        f"{path.name}, {len(names):,} samples", "input", scorer.result(), lambda index: names[index], pictures_of
-    )
+    title = f"{path.name}, {len(names):,} samples"
+    return Scored(title, "input", scorer.result(), details, lambda index: names[index], pictures_of)
 
 
 @torch.no_grad()

@@ -18,6 +18,7 @@ from plainloop.config.instantiate import checked
 from plainloop.data.spec import Normalize, Spec, prediction_of
 from plainloop.device import ALL_THREADS, Device, DeviceName
 from plainloop.runs import checkpoints, files
+from plainloop.runs.code import edited_model_files
 from plainloop.runs.parents import note_parent
 from plainloop.runs.stored import stored_config
 from plainloop.use.inputs import read
@@ -66,13 +67,14 @@ class Trained:
     ) -> None:
         self.folder = Path(run).expanduser().absolute()
         self.result = files.read_result(self.folder)
+        note_parent(self.folder)
         with importable_beside(config_dir), keeping_random_state():
             self.config = stored_config(self.folder, overrides, config_dir)
             self.checkpoint = checkpoints.load(self.folder, "best")
             self.spec = Spec(**self.checkpoint["data"])
             self.model = make_model(self.config["model"], self.spec, fresh=False)
+            self.edited_model_files = edited_model_files(self.result, self.config)
         self._load_weights()
-        note_parent(self.folder)
 
         threads = min(self.result["provenance"]["threads"], ALL_THREADS)  # a command uses them, to round as it did
         self.device = Device(checked("device", device, DeviceName), precision="fp32", threads=threads)

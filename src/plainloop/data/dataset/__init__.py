@@ -1,6 +1,7 @@
 """`data=dataset`: any torch Dataset, behind the same batches as the tensors."""
 
 from collections.abc import Callable
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,14 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor
 from torch.utils.data import IterableDataset
-from tqdm import tqdm
 
 from plainloop.base.errors import UserError
 from plainloop.base.settings import IGNORE_INDEX, Task
 from plainloop.data.dataset.samples import Reader
+from plainloop.data.dataset.scan import collect, inspect_randomness, summaries_of
 from plainloop.data.dataset.streams import Indexed, Iterated
 from plainloop.data.pipeline.targets import Targets, element_classes, encode_targets
-from plainloop.data.source import Source
+from plainloop.data.source import UNKNOWN, Source
 
 
 def dataset(
@@ -28,6 +29,8 @@ def dataset(
     collate: Callable[[list[Any]], Any] | None = None,
     workers: NonNegativeInt = 2,
     ignore_index: int = IGNORE_INDEX,
+    train_clean: Any = None,
+    read_all: bool = False,
 ) -> Source:
     parts = {name: part for name, part in {"train": train, "val": val, "test": test}.items() if part is not None}
     for name, part in parts.items():
@@ -38,14 +41,26 @@ def dataset(
     reader = Reader(target, group, collate, needs_targets=task != "other")
     if task == "classification":
         reader.ignore_index = ignore_index
+    if train_clean is not None and length_hint(train_clean, -1) != length_hint(train):
+        raise UserError("data.train_clean must be a Dataset with the samples of data.train, in the same order.")
+
     notes = []
     store: Indexed | Iterated
     if any(isinstance(part, IterableDataset) for part in parts.values()):
         store = Iterated(list(parts.values()), reader)
+        scan = collect(store.scan())
         notes.append("The dataset is iterable: it is not shuffled or split, and a run resumes at an epoch boundary")
     else:
-        store = Indexed(list(parts.values()), reader, workers)
-    summaries = list(tqdm(store.scan(), desc="Reading the dataset", unit="sample", leave=False, disable=None))
+        store = Indexed(list(parts.values()), train_clean, reader, workers)
+        scan = collect(summaries_of(store, list(parts.values()), reader.needs_targets, read_all or bool(group)))
+        inspect_randomness(store, has_clean=train_clean is not None)
+    hashes = np.array(scan.hashes, np.uint64)
+    if UNKNOWN in hashes:
+        store.late_hashes = hashes.copy()
+        notes.append(
+            f"Only {np.count_nonzero(hashes):,} of {len(hashes):,} samples were read before training, so a change to "
+            "another goes unseen. data.read_all=true reads them all"
+        )
 
     given = {}
     start = 0
@@ -56,20 +71,19 @@ def dataset(
             given[name] = np.arange(start, start + length)
         start += length
 
-    values = np.array([summary.target for summary in summaries])
     _, first_targets = next(store.load([torch.arange(1)], seed=()))
     shape = list(first_targets.shape[1:]) if isinstance(first_targets, Tensor) else []
     if task == "classification":
-        targets = class_targets(values, shape, names=[str(name) for name in getattr(train, "classes", ())])
+        targets = class_targets(scan.targets, shape, names=[str(name) for name in getattr(train, "classes", ())])
     else:
-        targets = encode_targets(values, None, task, ignore_index)
+        targets = encode_targets(scan.targets, None, task, ignore_index)
         targets.shape = shape
     return Source(
         inputs=store,
         targets=targets,
         given=given,
-        groups=np.array([summary.group for summary in summaries]) if group else None,
-        hashes=np.array([summary.inputs_hash for summary in summaries], np.uint64),
+        groups=np.array(scan.groups) if group else None,
+        hashes=hashes,
         notes=notes,
     )
 

@@ -38,6 +38,10 @@ class Summary:
     target: np.ndarray  # for a label per token or pixel: the lowest, the highest, and a hash of them all
     group: Any
 
+    @property
+    def digest(self) -> int:
+        return self.inputs_hash ^ hash_of(self.target)
+
 
 @dataclass
 class Reader:

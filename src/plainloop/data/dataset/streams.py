@@ -3,7 +3,7 @@
 import os
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -16,9 +16,9 @@ from plainloop.base.errors import UserError
 from plainloop.base.randomness import keeping_random_state
 from plainloop.data.dataset.samples import Reader, Summary, samples_of
 from plainloop.data.pipeline.stores import DatasetStore, Pair
-from plainloop.data.source import hash_bytes
+from plainloop.data.source import UNKNOWN, hash_bytes
 
-SCAN_BATCH = 256
+SCAN_BATCH = 64
 
 
 def reseed(*key: object) -> None:
@@ -30,34 +30,44 @@ def reseed(*key: object) -> None:
 
 @dataclass
 class Request:
-    """What a worker is asked for: a batch, or with no seed, the summaries of these rows."""
+    """What a worker is asked for."""
 
     rows: Sequence[int]
-    seed: tuple[int, ...] | None
+    seed: tuple[int, ...] | None  # a training pass's; () for scoring; None draws all rows alike, so copies stay equal
+    wants_batch: bool = True
+    wants_summaries: bool = False
+
+
+@dataclass
+class Answer:
+    batch: Pair = (None, torch.empty(0))
+    summaries: list[Summary] = field(default_factory=list)
 
 
 @dataclass
 class Fetch(Dataset[Any]):
     """Answers a `Request`, in a worker or in this process."""
 
-    samples: Dataset[Any]
+    for_training: Dataset[Any]
+    for_scoring: Dataset[Any]
     reader: Reader
 
-    def __getitem__(self, request: Request) -> Any:
+    def __getitem__(self, request: Request) -> Answer | UserError:
+        dataset = self.for_training if request.seed else self.for_scoring
         with keeping_random_state():  # without workers, these generators are dropout's
             samples = []
             for row in request.rows:
-                if request.seed is None:
-                    reseed(None, None)  # a scan treats all rows alike, so that copies stay equal
-                else:
-                    reseed(request.seed, row)
-                samples.append(self.samples[row])
+                reseed(request.seed, None if request.seed is None else row)
+                samples.append(dataset[row])
+            answer = Answer()
             try:
-                if request.seed is None:
-                    return [self.reader.summary(sample) for sample in samples]
-                return self.reader.batch(samples)
+                if request.wants_summaries:
+                    answer.summaries = [self.reader.summary(sample) for sample in samples]
+                if request.wants_batch:
+                    answer.batch = self.reader.batch(samples)
             except UserError as error:
                 return error  # raised here, it would arrive wrapped in the worker's traceback
+            return answer
 
 
 class Loader:
@@ -77,7 +87,7 @@ class Loader:
             generator=torch.Generator(),  # or starting an epoch would draw from dropout's generator
         )
 
-    def answer(self, requests: list[Request]) -> Iterator[Any]:
+    def answer(self, requests: list[Request]) -> Iterator[Answer]:
         self.requests[:] = requests
         self.busy = True
         try:
@@ -102,21 +112,40 @@ def leave_process_group(worker_id: int) -> None:
 class Indexed(DatasetStore):
     """Each sample is drawn under a seed made of the run's seed, the pass and its index, in any worker."""
 
-    def __init__(self, parts: list[Any], reader: Reader, workers: int) -> None:
+    def __init__(self, parts: list[Any], train_clean: Any, reader: Reader, workers: int) -> None:
         self.lengths = [len(part) for part in parts]
-        self.fetch = Fetch(ConcatDataset(parts), reader)
+        for_scoring = parts if train_clean is None else [train_clean, *parts[1:]]
+        self.fetch = Fetch(ConcatDataset(parts), ConcatDataset(for_scoring), reader)
         self.workers = workers
         self.loaders: list[Loader] = []
+        self.watched: dict[int, int] = {}  # a few rows, and what they held at the start
 
-    def scan(self) -> Iterator[Summary]:
-        rows = range(len(self))
-        requests = [Request(rows[start : start + SCAN_BATCH], seed=None) for start in rows[::SCAN_BATCH]]
-        for summaries in self._idle_loader().answer(requests):
-            yield from summaries
+    def summaries(self, rows: Sequence[int], seed: tuple[int, ...] | None = None) -> Iterator[Summary]:
+        requests = []
+        for start in range(0, len(rows), SCAN_BATCH):
+            requests.append(Request(rows[start : start + SCAN_BATCH], seed, wants_batch=False, wants_summaries=True))
+        for answer in self._idle_loader().answer(requests):
+            yield from answer.summaries
+
+    def watch(self, rows: list[int]) -> None:
+        """A row that differs each time, through a generator of the Dataset's own, cannot show a change."""
+        twice = [summary.digest for summary in self.summaries(rows + rows)]  # one request, so one worker draws both
+        if twice[: len(rows)] == twice[len(rows) :]:
+            self.watched = dict(zip(rows, twice))
+
+    def has_changed(self) -> bool:
+        return [summary.digest for summary in self.summaries(list(self.watched))] != list(self.watched.values())
 
     def load(self, batches: Sequence[Tensor], seed: tuple[int, ...], start: int = 0) -> Iterator[Pair]:
-        requests = [Request(rows.tolist(), seed) for rows in batches[start:]]
-        for inputs, targets in self._idle_loader().answer(requests):
+        hashes = self.late_hashes
+        requests = []
+        for batch in batches[start:]:
+            is_unread = hashes is not None and bool((hashes[batch.numpy()] == UNKNOWN).any())
+            requests.append(Request(batch.tolist(), seed, wants_summaries=is_unread))
+        for index, answer in enumerate(self._idle_loader().answer(requests)):
+            if hashes is not None and answer.summaries:
+                hashes[requests[index].rows] = [summary.inputs_hash for summary in answer.summaries]
+            inputs, targets = answer.batch
             yield inputs, self.for_task(targets)
 
     def _idle_loader(self) -> Loader:

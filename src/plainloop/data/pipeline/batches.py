@@ -43,6 +43,7 @@ class Split:
     metrics: dict[str, Metric] = field(default_factory=dict)
     augment: Augmentation | None = None
     seed: int = 0
+    report: Callable[[Tensor, Tensor], None] | None = None  # is given each batch's predictions and targets
 
     def __post_init__(self) -> None:
         self.shuffler = np.random.RandomState()
@@ -157,4 +158,6 @@ class Data:
     spec: Spec
     fingerprints: dict[str, str]
     notes: list[str]
+    split_notes: list[str]  # where a split is not as it was asked for
+    require_sound: Callable[[], None]  # raises if the data has changed, or has turned out to hold copies
     examples: Callable[[], list[tuple[Tensor, str]]]  # a few raw training samples with their labels

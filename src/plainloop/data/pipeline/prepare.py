@@ -3,9 +3,10 @@
 import copy
 import hashlib
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,24 +15,45 @@ import torch
 from plainloop.base.errors import UserError
 from plainloop.base.nested import leaves
 from plainloop.base.settings import IGNORE_INDEX, Splitting, Task
-from plainloop.data.pipeline.splits import split, units_of
-from plainloop.data.pipeline.stores import DatasetStore, FileStore, Mapped, Store, TensorStore
-from plainloop.data.pipeline.targets import NO_LABELS, Targets, encode_targets, strata_of
-from plainloop.data.source import Rows, Source, chunks, hash_rows
+from plainloop.data.pipeline.copies import copy_hashes
+from plainloop.data.pipeline.division import Division, divide
+from plainloop.data.pipeline.splits import SPLIT_RULE
+from plainloop.data.pipeline.stores import ArrayStore, DatasetStore, Mapped, Store, TensorStore
+from plainloop.data.pipeline.targets import NO_LABELS, Targets, encode_targets
+from plainloop.data.source import UNKNOWN, Rows, Source, chunks, hash_rows
 from plainloop.data.spec import Spec
 
 Inputs = np.ndarray | Mapped | DatasetStore
+CONVERTED_AT_ONCE = 2**22  # more targets than this, at several for a sample, are converted batch by batch
+LATE_COPIES_ALLOWED = 0.01  # of a split. Large data sets nearly all hold a few, and these are found too late to remove
 
 
 @dataclass
 class Prepared:
     inputs: Inputs
-    targets: np.ndarray  # numbers are still in their own units
-    rows: dict[str, np.ndarray]  # of "train", "val" and "test"
+    targets: Targets  # numbers are still in their own units
+    division: Division
     spec: Spec
-    fingerprints: dict[str, str]
-    notes: list[str]
+    inputs_fingerprint: str
+    targets_fingerprint: str
+    source_notes: list[str]
     names: Sequence[str] | np.ndarray | None
+    parents: dict[str, str] = field(default_factory=dict)  # the runs that the source has opened
+    not_scored: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+
+    @property
+    def rows(self) -> dict[str, np.ndarray]:
+        return self.division.rows
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        split_sizes = np.array([len(part) for part in self.rows.values()])
+        split = _digest([split_sizes, *self.rows.values()])
+        return {"inputs": self.inputs_fingerprint, "targets": self.targets_fingerprint, "split": split}
+
+    @property
+    def notes(self) -> list[str]:
+        return self.source_notes + _size_notes(self.targets, self.rows)
 
     def store(self, spec: Spec) -> Store:
         """The raw inputs, with the targets as a run with this `spec` trains on them."""
@@ -39,13 +61,49 @@ class Prepared:
             store = copy.copy(self.inputs)
             store.spec = spec
             return store
-        targets = torch.as_tensor(spec.standardised(self.targets))
+        targets = self.targets.values
+        first = targets[:1]
+        is_dense = first.size > 1 and targets.size > CONVERTED_AT_ONCE
+        if isinstance(self.inputs, Mapped) or (is_dense and spec.as_trained(first) is not first):
+            return ArrayStore(self.inputs, targets, spec)
+        return TensorStore(torch.from_numpy(self.inputs), torch.as_tensor(spec.as_trained(targets)))
+
+    def without_scoring(self, seen: np.ndarray) -> "Prepared":
+        """The same, with these rows taken out of validation and the test."""
+        rows = dict(self.rows)
+        for name in ("val", "test"):
+            rows[name] = rows[name][~np.isin(rows[name], seen)]
+        note = f"{len(seen):,} val and test samples are not scored, because the run in init_from has trained on them"
+        division = replace(self.division, rows=rows, notes=[*self.division.notes, note])
+        return replace(self, division=division, not_scored=seen)
+
+    def require_sound(self) -> None:
+        """For samples that are read as the run goes on."""
         if isinstance(self.inputs, np.ndarray):
-            return TensorStore(torch.from_numpy(self.inputs), targets)
-        return FileStore(self.inputs, targets)
+            return
+        if self.inputs.has_changed():
+            raise UserError(
+                "The data has changed during this run. What was saved is from before: restore the data and continue "
+                "the run, or train on the new data under another name."
+            )
+        if isinstance(self.inputs, DatasetStore) and self.inputs.late_hashes is not None:
+            _require_few_copies(copy_hashes(self.inputs.late_hashes, self.division.strata, columns=None), self.rows)
 
 
-def prepare(source: Source, task: Task, settings: Splitting, ignore_index: int = IGNORE_INDEX) -> Prepared:
+def _require_few_copies(hashes: np.ndarray, rows: dict[str, np.ndarray]) -> None:
+    trained_on = hashes[rows["train"]]
+    for name in ("val", "test"):
+        copies = np.isin(hashes[rows[name]], trained_on[trained_on != UNKNOWN]).sum()
+        if copies > LATE_COPIES_ALLOWED * len(rows[name]):
+            raise UserError(
+                f"{copies:,} {name} samples have turned out to be copies of training samples, so their scores are "
+                "false. Start a new run with data.read_all=true, which finds the copies first and keeps them apart."
+            )
+
+
+def prepare(
+    source: Source, task: Task, settings: Splitting, ignore_index: int = IGNORE_INDEX, split_rule: int = SPLIT_RULE
+) -> Prepared:
     inputs = _inputs_of(source)
     targets = _targets_of(source, task, ignore_index)
     if len(inputs) != len(targets.values):
@@ -53,26 +111,19 @@ def prepare(source: Source, task: Task, settings: Splitting, ignore_index: int =
     if targets.classes and len(targets.classes) < 2:
         raise UserError(f"The data has only the class {targets.classes[0]!r}. Classification needs two or more.")
 
-    if isinstance(inputs, DatasetStore) and not inputs.indexed:
-        settings = _without_splitting(settings, source)
     hashes = hash_rows(inputs) if source.hashes is None else source.hashes
-    rows = split(strata_of(targets, task), units_of(hashes, source.groups), source.given, settings)
+    division = divide(source, hashes, targets, task, settings, split_rule)
+    train = division.rows["train"]
 
     fitted: dict[str, Any] = {}
     if source.encode:
-        inputs, fitted = source.encode(rows["train"])
+        inputs, fitted = source.encode(train)
     spec = _describe(inputs, targets, task, source.white, fitted)
     spec.ignore_index = ignore_index
-    _fit_scaling(spec, inputs, targets, rows["train"], settings.normalize)
-
-    split_sizes = np.array([len(part) for part in rows.values()])
-    fingerprints = {
-        "inputs": _digest(hashes),
-        "targets": _digest(targets.values, np.array(targets.classes or [])),
-        "split": _digest(split_sizes, *rows.values()),
-    }
-    notes = source.notes + _size_notes(targets, rows) + _overlap_notes(source, hashes, rows)
-    return Prepared(inputs, targets.values, rows, spec, fingerprints, notes, source.names)
+    _fit_scaling(spec, inputs, targets, train, settings.normalize)
+    return Prepared(
+        inputs, targets, division, spec, _digest([hashes]), _targets_digest(targets, spec), source.notes, source.names
+    )
 
 
 def _inputs_of(source: Source) -> Any:
@@ -90,16 +141,6 @@ def _targets_of(source: Source, task: Task, ignore_index: int) -> Targets:
     if isinstance(source.targets, Targets):  # a Dataset's are too large to keep, so it sums them up itself
         return source.targets
     return encode_targets(np.asarray(source.targets), source.classes, task, ignore_index)
-
-
-def _without_splitting(settings: Splitting, source: Source) -> Splitting:
-    if settings.val_size or settings.test_size or settings.fold is not None:
-        raise UserError("An iterable dataset cannot be split. Give data.val and data.test datasets instead.")
-    if "val" not in source.given:
-        settings = replace(settings, val_size=0)
-    if "test" not in source.given:
-        settings = replace(settings, test_size=0)
-    return settings
 
 
 def _describe(inputs: Inputs, targets: Targets, task: Task, white: float | None, fitted: dict[str, Any]) -> Spec:
@@ -167,7 +208,17 @@ def moments(values: Rows, rows: np.ndarray, axis: int) -> tuple[list[float], lis
     return (mean + origin[:, 0]).tolist(), np.where(std > 0, std, 1).tolist()
 
 
-def _digest(*arrays: np.ndarray) -> str:
+def _targets_digest(targets: Targets, spec: Spec) -> str:
+    """It does not depend on the type that numbers came in."""
+    parts: Iterator[np.ndarray] = chunks(targets.values, np.arange(len(targets.values)))
+    if spec.task == "regression":
+        parts = (part.astype(float) for part in parts)
+    else:
+        parts = (spec.as_trained(part) for part in parts)
+    return _digest(chain(parts, [np.array(targets.classes or [])]))
+
+
+def _digest(arrays: Iterable[np.ndarray]) -> str:
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
@@ -190,23 +241,3 @@ def _size_notes(targets: Targets, rows: dict[str, np.ndarray]) -> list[str]:
         if targets.classes[-1] == "255":
             notes.append("If 255 marks pixels that do not count, add +loss.ignore_index=255")
     return notes
-
-
-def _overlap_notes(source: Source, hashes: np.ndarray, rows: dict[str, np.ndarray]) -> list[str]:
-    """Splits that we make cannot overlap, but a source's own can."""
-    if not source.given:
-        return []
-    notes = []
-    for what, keys in {"a copy": hashes, "their group": source.groups}.items():
-        if keys is None:
-            continue
-        for first, second in combinations(rows, 2):
-            shared = rows[second][np.isin(keys[rows[second]], keys[rows[first]])]
-            if len(shared):
-                listed = ", ".join(sample_name(source.names, row) for row in shared[:10])
-                notes.append(f"Warning: {len(shared):,} {second} samples have {what} in {first}, a leak: {listed}")
-    return notes
-
-
-def sample_name(names: Sequence[str] | np.ndarray | None, row: int) -> str:
-    return f"sample {row}" if names is None else str(names[row])

@@ -3,24 +3,31 @@
 A stratum is a class, or a range of a numeric target. A unit is a set of samples that must stay together.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from plainloop.base.errors import UserError
 from plainloop.base.settings import Splitting
+from plainloop.data.source import UNKNOWN
 
+SPLIT_RULE = 2  # a run stores this, and is always split by the rule that it began with. Release 0.2.0 had rule 1
 DEFAULT_SIZES = {"test": 0.2, "val": 0.15}
+TRIES = 50  # shuffles, where large units make the first one uneven
 
 
 def units_of(hashes: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     """A number per sample, shared by samples that must stay together."""
-    _, copy_ids = np.unique(hashes, return_inverse=True)
+    count = len(hashes)
+    _, first_rows, value_of_row = np.unique(hashes, return_index=True, return_inverse=True)
+    copy_ids = np.where(hashes == UNKNOWN, np.arange(count), first_rows[value_of_row])
     if groups is None:
         return copy_ids
     from scipy.sparse import coo_array, csgraph
 
     # Copies in two groups tie those groups together. So take a graph with a node for each set of copies and a node for
     # each group, in which each sample is an edge between its two nodes. The units are its connected components.
-    count = len(hashes)
     _, group_ids = np.unique(groups, return_inverse=True)
     group_nodes = count + group_ids  # numbered after the copies' nodes
     graph = coo_array((np.ones(count), (copy_ids, group_nodes)), shape=(2 * count, 2 * count))
@@ -28,73 +35,114 @@ def units_of(hashes: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     return component_of_node[copy_ids]
 
 
-def split(
-    strata: np.ndarray, units: np.ndarray, given: dict[str, np.ndarray], settings: Splitting
-) -> dict[str, np.ndarray]:
-    """The rows of "train", "val" and "test". The last two may be empty. `given` holds the source's own splits."""
-    is_given = np.zeros(len(strata), bool)
-    for rows in given.values():
-        is_given[rows] = True
-    train = np.flatnonzero(~is_given)
-    total = len(train)  # both fractions are of this, so val_size does not depend on test_size
+@dataclass
+class Part:
+    """Some of a pool's rows, and how many were asked for."""
 
-    held_out = {}
-    for name, size in [("test", settings.test_size), ("val", settings.val_size)]:
-        if name == "test" and settings.fold is not None:
-            in_fold = _in_fold(train, strata, units, settings)
-            held_out[name] = train[in_fold]
-            train = train[~in_fold]
-            continue
-        if name in given and size is None:
-            held_out[name] = given[name]
-            continue
+    is_inside: np.ndarray
+    wanted: float
 
+
+@dataclass
+class Splitter:
+    strata: np.ndarray
+    units: np.ndarray
+    settings: Splitting
+    tries: int = TRIES
+    notes: list[str] = field(default_factory=list)
+
+    def split(self, pool: np.ndarray, given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The rows of "train", "val" and "test". The last two may be empty. `given` holds the source's own splits."""
+        settings = self.settings
+        train = pool
+        held_out = {}
+        for name, size in [("test", settings.test_size), ("val", settings.val_size)]:
+            if name == "test" and settings.fold is not None:
+                held_out[name] = self._fold(train, settings.fold)
+            elif name in given and size is None:
+                held_out[name] = given[name]
+            elif name in given:
+                held_out[name] = self._draw(name, given[name], size, total=len(given[name]))
+            else:  # both fractions are of the whole pool, so val_size does not depend on test_size
+                held_out[name] = self._draw(name, train, size, total=len(pool))
+            train = np.setdiff1d(train, held_out[name], assume_unique=True)
+            if len(train) == 0:
+                raise self._too_large(name, size, pool)
+        return {"train": train, "val": held_out["val"], "test": held_out["test"]}
+
+    def _draw(self, name: str, rows: np.ndarray, size: float | None, total: int) -> np.ndarray:
+        """A stratified sample of the rows, in whole units. `size` is a count, or below 1 a fraction of `total`."""
         if size is None:
             size = DEFAULT_SIZES[name]
-        if name in given:
-            pool = given[name]
-            count = _count(size, len(pool))
-            held_out[name] = _draw(pool, count, strata, units, settings.split_seed)
-        else:
-            pool = train
-            count = _count(size, total)
-            held_out[name] = _draw(pool, count, strata, units, settings.split_seed)
-            train = np.setdiff1d(train, held_out[name], assume_unique=True)
-        if count > len(pool) or len(train) == 0:
-            raise UserError(
-                f"data.{name}_size={size} is too large for {len(pool):,} samples "
-                f"({len(np.unique(units[pool])):,} distinct samples or groups). Lower it."
-            )
-    return {"train": train, "val": held_out["val"], "test": held_out["test"]}
+        count = max(1, round(size * total)) if 0 < size < 1 else int(size)
+        if count == 0:
+            return rows[:0]
+        if count > len(rows):
+            raise self._too_large(name, size, rows)
+
+        def cut(positions: np.ndarray) -> list[Part]:
+            cutoff = max(count, positions.min())  # at least one unit, however large
+            return [Part(positions <= cutoff, count)]
+
+        (part,) = self._most_even(rows, cut)
+        self._note_if_uneven(name, rows, part)
+        return rows[part.is_inside]
+
+    def _fold(self, rows: np.ndarray, fold: int) -> np.ndarray:
+        folds = self.settings.folds
+
+        def cut(positions: np.ndarray) -> list[Part]:
+            fold_of_row = positions * folds // len(rows)
+            return [Part(fold_of_row == number, len(rows) / folds) for number in range(folds)]
+
+        part = self._most_even(rows, cut)[fold]
+        if not part.is_inside.any() or part.is_inside.all():
+            raise UserError(f"There are too few distinct samples or groups for data.folds={folds}.")
+        self._note_if_uneven("test", rows, part)
+        return rows[part.is_inside]
+
+    def _most_even(self, rows: np.ndarray, cut: Callable[[np.ndarray], list[Part]]) -> list[Part]:
+        """The parts of the first shuffle that is even enough, or else of the best."""
+        best_parts: list[Part] = []
+        least_unevenness = np.inf
+        for attempt in range(self.tries):
+            seed = [self.settings.split_seed, attempt] if attempt else self.settings.split_seed
+            parts = cut(_stratified_positions(rows, self.strata, self.units, seed))
+            unevenness = max(self._unevenness(rows, part) for part in parts)
+            if unevenness < least_unevenness:
+                best_parts = parts
+                least_unevenness = unevenness
+            if unevenness <= 1:
+                break
+        return best_parts
+
+    def _unevenness(self, rows: np.ndarray, part: Part) -> float:
+        """Above 1 if the part's size is off by a tenth, or a stratum's by a fifth. Two samples are always allowed."""
+        strata = self.strata[rows]
+        wanted = np.bincount(strata) * part.wanted / len(rows)
+        found = np.bincount(strata[part.is_inside], minlength=len(wanted))
+        of_size = abs(found.sum() - part.wanted) / max(2, 0.1 * part.wanted)
+        of_strata = np.abs(found - wanted) / np.maximum(2, 0.2 * wanted)
+        return max(of_size, of_strata.max())
+
+    def _note_if_uneven(self, name: str, rows: np.ndarray, part: Part) -> None:
+        if self._unevenness(rows, part) <= 1:
+            return
+        _, sizes = np.unique(self.units[rows], return_counts=True)
+        self.notes.append(
+            f"The {name} split cannot have both its size and the data's mix of targets: it has "
+            f"{part.is_inside.sum():,} samples where {part.wanted:,.0f} were asked for. Groups and copies stay whole, "
+            f"and there are only {len(sizes):,}, of up to {sizes.max():,} samples."
+        )
+
+    def _too_large(self, name: str, size: float | None, rows: np.ndarray) -> UserError:
+        return UserError(
+            f"data.{name}_size={size or DEFAULT_SIZES[name]} is too large for {len(rows):,} samples "
+            f"({len(np.unique(self.units[rows])):,} distinct samples or groups). Lower it."
+        )
 
 
-def _count(size: float, total: int) -> int:
-    """`size` is a count, or below 1 a fraction of `total`. A fraction above 0 never rounds down to nothing."""
-    if 0 < size < 1:
-        return max(1, round(size * total))
-    return int(size)
-
-
-def _draw(rows: np.ndarray, count: int, strata: np.ndarray, units: np.ndarray, seed: int) -> np.ndarray:
-    """A stratified sample of about `count` rows, in whole units."""
-    if count == 0:
-        return rows[:0]
-    positions = _stratified_positions(rows, strata, units, seed)
-    cutoff = max(count, positions.min())  # at least one unit, however large
-    return rows[positions <= cutoff]
-
-
-def _in_fold(rows: np.ndarray, strata: np.ndarray, units: np.ndarray, settings: Splitting) -> np.ndarray:
-    """For each of the rows, whether it is in the fold `settings.fold`."""
-    positions = _stratified_positions(rows, strata, units, settings.split_seed)
-    fold_of_row = positions * settings.folds // len(rows)
-    in_fold = fold_of_row == settings.fold
-    if not in_fold.any() or in_fold.all():
-        raise UserError(f"There are too few distinct samples or groups for data.folds={settings.folds}.")
-    return in_fold
-
-
-def _stratified_positions(rows: np.ndarray, strata: np.ndarray, units: np.ndarray, seed: int) -> np.ndarray:
+def _stratified_positions(rows: np.ndarray, strata: np.ndarray, units: np.ndarray, seed: int | list[int]) -> np.ndarray:
     """Shuffle the rows into a line, any stretch of which is stratified, and return each row's position on it.
 
     A unit's rows all get the position of its middle, so that no cut through the line parts them.

@@ -1,5 +1,6 @@
 """Where samples are kept. A store's `load` turns batches of row numbers into (inputs, targets)."""
 
+import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +30,11 @@ class Mapped:
         self.convert = convert
         self.file = path.open("rb")  # stays readable if the path is replaced
         weakref.finalize(self, self.file.close)
+        self.written = os.fstat(self.file.fileno()).st_mtime_ns
+
+    def has_changed(self) -> bool:
+        """np.save writes over a file, rather than replacing it."""
+        return os.fstat(self.file.fileno()).st_mtime_ns != self.written
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -67,14 +73,18 @@ class TensorStore(Store):
             yield self.inputs.index_select(0, rows), self.targets.index_select(0, rows)
 
 
-class FileStore(Store):
-    def __init__(self, inputs: Mapped, targets: Tensor) -> None:
+class ArrayStore(Store):
+    """For inputs that stay on disk, or targets that are too large to convert all at once."""
+
+    def __init__(self, inputs: np.ndarray | Mapped, targets: np.ndarray, spec: Spec) -> None:
         self.inputs = inputs
         self.targets = targets
+        self.spec = spec
 
     def load(self, batches: Sequence[Tensor], seed: tuple[int, ...], start: int = 0) -> Iterator[Pair]:
         for rows in batches[start:]:
-            yield torch.from_numpy(self.inputs[rows.numpy()]), self.targets[rows]
+            targets = self.spec.as_trained(self.targets[rows.numpy()])
+            yield torch.from_numpy(self.inputs[rows.numpy()]), torch.from_numpy(targets)
 
 
 class DatasetStore(Store):
@@ -82,6 +92,11 @@ class DatasetStore(Store):
 
     lengths: list[int]  # of each Dataset
     spec: Spec | None = None  # once it is set, targets come as the task needs them
+    is_random = False  # whether the training Dataset's samples are random even when they are scored
+    late_hashes: np.ndarray | None = None  # where not all samples were read at the start: filled in as they are read
+
+    def has_changed(self) -> bool:
+        return False
 
     def __len__(self) -> int:
         return sum(self.lengths)
@@ -92,5 +107,5 @@ class DatasetStore(Store):
         if self.spec.task == "classification":
             is_mask_with_channel = targets.ndim == 4 and targets.shape[1] == 1
             return targets[:, 0].long() if is_mask_with_channel else targets.long()
-        standardised = torch.as_tensor(self.spec.standardised(targets.numpy()))
+        standardised = torch.as_tensor(self.spec.as_trained(targets.numpy()))
         return standardised.float().reshape(len(targets), -1)

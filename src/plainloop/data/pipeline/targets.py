@@ -7,6 +7,7 @@ import numpy as np
 
 from plainloop.base.errors import UserError
 from plainloop.base.settings import Task
+from plainloop.data.source import CHUNK_BYTES
 
 MAX_ELEMENT_CLASSES = 1_000_000
 NO_LABELS = (
@@ -17,17 +18,17 @@ NO_LABELS = (
 
 @dataclass
 class Targets:
-    values: np.ndarray  # class indices or numbers, a row per sample
+    values: np.ndarray  # class indices or numbers, a row per sample. Numbers keep the type that they came in
     classes: list[str] | None = None
     shape: list[int] = field(default_factory=list)  # of one sample's target; [] for one label
 
 
 def encode_targets(raw: np.ndarray, classes: list[str] | None, task: Task, ignore_index: int) -> Targets:
-    if raw.dtype.kind == "f" and not np.isfinite(raw).all():
+    if raw.dtype.kind == "f" and raw.size > 0 and not np.isfinite([raw.min(), raw.max()]).all():
         sample = np.argwhere(~np.isfinite(raw))[0, 0]
         raise UserError(f"The target of sample {sample} is not finite. Remove it.")
     if task == "other":
-        return Targets(raw.astype(np.float32 if raw.dtype.kind == "f" else np.int64), shape=list(raw.shape[1:]))
+        return Targets(raw if raw.dtype.kind in "biuf" else raw.astype(np.int64), shape=list(raw.shape[1:]))
     if task != "classification":
         return _numbers(raw, classes, task)
     if raw.size != len(raw):
@@ -41,14 +42,14 @@ def _numbers(raw: np.ndarray, classes: list[str] | None, task: Task) -> Targets:
     try:
         if classes and raw.ndim == 1:
             values = np.array(classes, float)[raw]
+        elif raw.dtype.kind in "biuf":
+            values = raw
         else:
             values = raw.astype(float)
     except ValueError:
         raise UserError("This loss needs numbers, but the targets are class names. Use loss=cross_entropy.") from None
-    if task == "multilabel":
-        if values.min() < 0 or values.max() > 1:
-            raise UserError("This loss needs a 0 or 1 for each label of a sample. For classes, use loss=cross_entropy.")
-        values = values.astype(np.float32)
+    if task == "multilabel" and (values.min() < 0 or values.max() > 1):
+        raise UserError("This loss needs a 0 or 1 for each label of a sample. For classes, use loss=cross_entropy.")
     return Targets(values.reshape(len(raw), -1), shape=list(raw.shape[1:]))
 
 
@@ -81,13 +82,18 @@ def _label_per_element(raw: np.ndarray, classes: list[str] | None, ignore_index:
 
 def label_range(labels: np.ndarray, ignore_index: int) -> tuple[int, int]:
     """The lowest and highest label of the tokens or pixels that count, widened to include 0."""
-    if labels.dtype.kind not in "biuf" or (labels.dtype.kind == "f" and (labels % 1).any()):
-        raise UserError(
-            f"A sample has several targets, so to classify they must be class indices, but these are {labels.dtype} "
-            "values that are not. Number the classes from 0, or use loss=mse for numbers."
-        )
-    counts = labels != ignore_index
-    return int(labels.min(where=counts, initial=0)), int(labels.max(where=counts, initial=0))
+    lowest = 0
+    highest = 0
+    for part in np.array_split(labels, labels.nbytes // CHUNK_BYTES + 1):  # each comparison makes an array of its size
+        if part.dtype.kind not in "biuf" or (part.dtype.kind == "f" and (part % 1).any()):
+            raise UserError(
+                f"A sample has several targets, so to classify they must be class indices, but these are {part.dtype} "
+                "values that are not. Number the classes from 0, or use loss=mse for numbers."
+            )
+        counts = part != ignore_index
+        lowest = min(lowest, int(part.min(where=counts, initial=0)))
+        highest = max(highest, int(part.max(where=counts, initial=0)))
+    return lowest, highest
 
 
 def element_classes(lowest: int, highest: int, names: list[str] | None) -> list[str]:
@@ -120,8 +126,10 @@ def class_indices(labels: np.ndarray | list[str], classes: list[str], key: Calla
 def strata_of(targets: Targets, task: Task) -> np.ndarray:
     """What a split keeps in proportion: the classes, or the deciles of a number."""
     if task == "regression":
-        first_output = targets.values[:, 0]
+        first_output = targets.values[:, 0].astype(float)
         return np.digitize(first_output, np.quantile(first_output, np.linspace(0.1, 0.9, 9)))
     if task == "classification" and not targets.shape:
         return targets.values
+    if task == "other" and targets.values.ndim == 1 and targets.values.dtype.kind in "iu":
+        return np.unique(targets.values, return_inverse=True)[1]  # so that an autoencoder gets its classifier's split
     return np.zeros(len(targets.values), int)

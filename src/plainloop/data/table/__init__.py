@@ -5,6 +5,7 @@ rules in cells.py. features.py turns the parsed columns into the model's inputs.
 """
 
 import re
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -13,16 +14,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from plainloop.base.errors import UserError
+from plainloop.base.errors import UserError, listed
 from plainloop.data.source import Source, plain
 from plainloop.data.table.cells import Categories, DecimalMarks
-from plainloop.data.table.columns import Column, find_column, hash_rows, labels_of, parse_columns
+from plainloop.data.table.columns import Column, find_column, find_columns, hash_rows, labels_of, parse_columns
 from plainloop.data.table.features import MAX_CATEGORIES, encode_rows, fit_encoding
 from plainloop.data.table.files import Cells, Rows, read_chunks
 from plainloop.data.table.kinds import Kind, guess_kind, is_row_number
 
 Names = list[str | int] | None
 TOTAL_LABEL = re.compile(r"(grand )?(total|sum|average|mean)s?:?")
+MAX_LISTED_COLUMNS = 40
 MAX_NAMED_ROWS = 10**5  # a name for each row of a longer table would take too much memory
 
 
@@ -38,6 +40,8 @@ def table(
     rows = _read_all(path, wanted=[] if target is None else [str(target)])
     if target is not None:
         target = find_column(target, rows.cells)
+        if group is not None and find_column(group, rows.cells) == target:
+            raise UserError("data.group is the target, so no class could be in two splits. Name another column.")
     notes = []
     total_label = _total_label(rows.cells)
     if total_label:
@@ -80,7 +84,14 @@ def table(
         hashes=hash_rows(columns)[kept_rows],
         encode=partial(_encode, features, kept_rows, target, decimal),
         notes=notes,
+        input_hashes=hash_rows(features)[kept_rows],
+        columns=partial(_values_by_column, features, kept_rows),
     )
+
+
+def _values_by_column(features: dict[str, Column], rows: np.ndarray) -> Iterator[np.ndarray]:
+    for column in features.values():
+        yield column.codes[rows] if isinstance(column, Categories) else column[rows]
 
 
 def _read_all(path: str, wanted: list[str]) -> Rows:
@@ -108,12 +119,12 @@ def _chosen_kinds(
     cells: Cells, numbers: Names, categories: Names, ignore: Names, group: str | int | None
 ) -> dict[str, Kind]:
     chosen: dict[str, Kind] = {}
-    for name in numbers or []:
-        chosen[find_column(name, cells)] = "number"
-    for name in categories or []:
-        chosen[find_column(name, cells)] = "category"
-    for name in ignore or []:
-        chosen[find_column(name, cells)] = "ignored"
+    for name in find_columns(numbers or [], cells):
+        chosen[name] = "number"
+    for name in find_columns(categories or [], cells):
+        chosen[name] = "category"
+    for name in find_columns(ignore or [], cells):
+        chosen[name] = "ignored"
     if group is not None:
         chosen[find_column(group, cells)] = "group"
     return chosen
@@ -133,9 +144,18 @@ def _all_kinds(cells: Cells, chosen: dict[str, Kind], target: str | None) -> dic
 
 def _column_notes(kinds: dict[str, Kind], columns: dict[str, Column], target: str | None) -> list[str]:
     notes = ["Columns:"]
+    if len(kinds) <= MAX_LISTED_COLUMNS:
+        for name, kind in kinds.items():
+            description = "target" if name == target else _describe(kind, columns[name])
+            notes.append(f"  {name:24} {description}")
+        return notes
+
+    names_by_kind: dict[str, list[str]] = {}
     for name, kind in kinds.items():
-        description = "target" if name == target else _describe(kind, columns[name])
-        notes.append(f"  {name:24} {description}")
+        names_by_kind.setdefault("target" if name == target else kind, []).append(name)
+    for role, names in names_by_kind.items():
+        description = role if role in ("target", "number", "category") else f"left out ({role})"
+        notes.append(f"  {len(names):7,} {description:24} {listed(names)}")
     return notes
 
 

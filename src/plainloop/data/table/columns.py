@@ -1,5 +1,6 @@
 """A table's parsed columns, and what is read off them: the labels, and a hash of each row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,11 +24,16 @@ class Labels:
 
 
 def find_column(name: str | int, cells: Cells) -> str:
-    """The table's own spelling of `name`."""
-    for column_name in cells:
-        if plain(column_name) == plain(name):
-            return column_name
-    raise UserError(f"The table has no column {str(name)!r}. {suggest(str(name), cells)}")
+    return find_columns([name], cells)[0]
+
+
+def find_columns(names: Sequence[str | int], cells: Cells) -> list[str]:
+    """The table's own spelling of each name."""
+    spellings = {plain(column_name): column_name for column_name in cells}
+    for name in names:
+        if plain(name) not in spellings:
+            raise UserError(f"The table has no column {str(name)!r}. {suggest(str(name), cells)}")
+    return [spellings[plain(name)] for name in names]
 
 
 def parse_columns(rows: Rows, kinds: dict[str, Kind], marks: DecimalMarks, first_row: int = 1) -> dict[str, Column]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from plainloop.data.pipeline.targets import class_indices
 from plainloop.data.table.cells import DecimalMarks, category_key
-from plainloop.data.table.columns import find_column, labels_of, parse_columns
+from plainloop.data.table.columns import find_columns, labels_of, parse_columns
 from plainloop.data.table.features import encode_rows
 from plainloop.data.table.files import Rows, frame_chunks, read_chunks
 from plainloop.data.table.kinds import Kind
@@ -51,6 +51,6 @@ def _read_columns(source: object, names: list[str]) -> Iterator[Rows]:
     else:
         chunks = frame_chunks(source)
     for rows in chunks:
-        cells = {name: rows.cells[find_column(name, rows.cells)] for name in names}
+        cells = {name: rows.cells[spelling] for name, spelling in zip(names, find_columns(names, rows.cells))}
         if len(rows) > 0:
             yield Rows(cells, rows.semicolons)
