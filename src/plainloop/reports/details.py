@@ -16,27 +16,29 @@ POINTS_PER_SAMPLE = 8
 class Rankings:
     """Each class's scores for all samples."""
 
-    def __init__(self) -> None:
-        self.logits: list[np.ndarray] = []
-        self.offsets: list[np.ndarray] = []  # a sample's scores are its logits less this
-        self.size = 0
+    def __init__(self, num_classes: int) -> None:
+        # Only the rows that are filled take memory. A list of batches would leave gaps in it that stay unused.
+        self.logits = np.empty((MAX_KEPT_LOGITS // num_classes, num_classes), np.float32)
+        self.offsets: list[float] = []  # a sample's scores are its logits less this
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.offsets) <= len(self.logits)
 
     def add(self, logits: np.ndarray, offsets: np.ndarray) -> None:
-        self.size += logits.size
-        self.logits.append(logits)
-        self.offsets.append(offsets)
-        if self.size > MAX_KEPT_LOGITS:
-            self.logits.clear()
-            self.offsets.clear()
+        start = len(self.offsets)
+        self.offsets += offsets.tolist()
+        if self.is_complete:
+            self.logits[start : start + len(logits)] = logits
 
     def auroc(self, members: list[np.ndarray]) -> np.ndarray:
         """For each class, given its samples: the chance that one of them scores above a sample outside it."""
         areas = np.full(len(members), np.nan)
-        if not self.logits:
+        if not self.is_complete:
             return areas
-        offsets = np.concatenate(self.offsets)
+        offsets = np.array(self.offsets)
         for first in range(0, len(members), CLASSES_AT_ONCE):
-            block = np.concatenate([logits[:, first : first + CLASSES_AT_ONCE] for logits in self.logits])
+            block = self.logits[: len(offsets), first : first + CLASSES_AT_ONCE]
             for index, logits in enumerate(np.ascontiguousarray(block.T), first):
                 if 0 < len(members[index]) < len(logits):
                     areas[index] = _auroc(logits - offsets, members[index])
@@ -52,11 +54,11 @@ def _auroc(scores: np.ndarray, members: np.ndarray) -> float:
 
 
 class ClassDetails:
-    def __init__(self) -> None:
+    def __init__(self, spec: Spec) -> None:
         self.targets: list[int] = []
         self.guesses: list[int] = []
         self.confidence: list[float] = []
-        self.rankings = Rankings()
+        self.rankings = Rankings(spec.num_outputs)
 
     def add(self, logits: Tensor, targets: Tensor) -> None:
         log_total = logits.double().logsumexp(dim=1)
@@ -76,7 +78,7 @@ class LabelDetails:
         self.predicted = np.zeros(spec.num_outputs, int)
         self.correct = np.zeros(spec.num_outputs, int)
         self.truth: list[np.ndarray] = []
-        self.rankings = Rankings()
+        self.rankings = Rankings(spec.num_outputs)
 
     def add(self, logits: Tensor, targets: Tensor) -> None:
         truth = (targets > 0.5).numpy()
@@ -84,9 +86,10 @@ class LabelDetails:
         self.actual += truth.sum(axis=0)
         self.predicted += guesses.sum(axis=0)
         self.correct += (truth & guesses).sum(axis=0)
-        if not self.is_mask:
-            self.rankings.add(logits.numpy(), offsets=np.zeros(len(logits)))
-        if self.rankings.logits:
+        if self.is_mask:
+            return
+        self.rankings.add(logits.numpy(), offsets=np.zeros(len(logits)))
+        if self.rankings.is_complete:
             self.truth.append(truth)
 
 
@@ -145,5 +148,5 @@ def details_for(spec: Spec) -> Details | None:
     if spec.task == "multilabel":
         return LabelDetails(spec)
     if spec.task == "classification" and not spec.per_element:
-        return ClassDetails()
+        return ClassDetails(spec)
     return None

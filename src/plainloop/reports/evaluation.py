@@ -115,7 +115,7 @@ def _multilabel(scored: Scored, details: LabelDetails) -> list[str]:
         return [tag("p", "Every pixel counts alike. IoU is that of the marked pixels.")]
     names = [str(index) for index in range(len(details.actual))]
     auroc = np.full(len(names), np.nan)
-    if details.rankings.logits:
+    if details.rankings.is_complete:
         auroc = details.rankings.auroc(members=[np.flatnonzero(column) for column in np.concatenate(details.truth).T])
     return _per_class(scored, names, details.actual, details.predicted, details.correct, auroc)
 

@@ -19,16 +19,16 @@ PLAIN_TYPES = (bool, int, float, str, type(None))
 
 
 def save(folder: Path, checkpoint: dict[str, Any], names: list[str]) -> None:
-    storable = _storable(checkpoint)
+    stored = {key: value if key == "data" else storable(value) for key, value in checkpoint.items()}
     buffer = io.BytesIO()  # torch would hide a full disk behind a RuntimeError
-    torch.save(storable, buffer)
+    torch.save(stored, buffer)
     checkpoint_path(folder, "last").parent.mkdir(exist_ok=True)
     content = buffer.getvalue()
     for name in names:
         write_atomic(checkpoint_path(folder, name), content, durable=True)
 
 
-def _storable(value: Any) -> Any:
+def storable(value: Any) -> Any:
     """`value` in a form that `load` will open on any machine. One that it would not open is refused now, not then."""
     if type(value) in PLAIN_TYPES:
         return value
@@ -37,12 +37,12 @@ def _storable(value: Any) -> Any:
     if type(value) in (list, tuple):
         if all(type(item) is float for item in value):  # such as a mean for each of a million pixels
             return value
-        return type(value)(_storable(item) for item in value)
+        return type(value)(storable(item) for item in value)
     if type(value) in (dict, OrderedDict):
         stored = copy.copy(value)  # keeps a state_dict's `_metadata`, which some models need in order to load
         stored.clear()
         for key, item in value.items():
-            stored[_storable(key)] = _storable(item)
+            stored[storable(key)] = storable(item)
         return stored
     if isinstance(value, np.generic):  # such as a rate that was computed with np.cos
         return value.item()

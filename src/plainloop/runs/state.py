@@ -13,6 +13,7 @@ from plainloop.data.pipeline.batches import Data, TrainingBatch
 from plainloop.device import Device
 from plainloop.losses import ScalarLoss
 from plainloop.optim import WarmupScheduler, parameters_of
+from plainloop.runs.checkpoints import storable
 from plainloop.runs.parallel import RankAveraged
 from plainloop.runs.progress import Progress
 from plainloop.runs.switches import Switches, changed_switches, read_switches, set_switches
@@ -53,6 +54,7 @@ class State:
 
     def __post_init__(self) -> None:
         self.optimizer_names: dict[Optimizer, str] = {self.optimizer: "optimizer"}
+        self.stored_spec = storable(vars(self.data.spec))  # once, since a wide table's is long
 
     def modules(self) -> dict[str, nn.Module]:
         added = {f"added/{name}": thing for name, thing in self.added.items() if isinstance(thing, nn.Module)}
@@ -113,7 +115,7 @@ class State:
         checkpoint["switches"] = changed_switches(self.switches_at_start, read_switches(self.modules()))
         checkpoint["loop_holds_copies"] = self.loop_holds_copies
         checkpoint["unread_settings"] = self.unread_settings
-        checkpoint["data"] = vars(self.data.spec)
+        checkpoint["data"] = self.stored_spec
         return checkpoint
 
     def restore(self, checkpoint: Checkpoint) -> None:

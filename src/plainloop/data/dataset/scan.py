@@ -14,7 +14,7 @@ from plainloop.data.dataset.streams import Indexed
 from plainloop.data.source import UNKNOWN
 
 READ_WHOLE = 5_000  # a Dataset of up to this many samples is always read whole
-SAMPLED = 256  # the samples that are read of a larger one
+SAMPLED = 128  # the samples that are read of a larger one
 TRIED = 64  # the samples that are drawn twice, to see whether they are random
 WATCHED = 8  # of each Dataset, the samples that are read again at each checkpoint
 

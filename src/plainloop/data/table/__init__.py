@@ -49,7 +49,7 @@ def table(
         notes.append(f"Left out the last row, {total_label!r}")
 
     chosen = _chosen_kinds(rows.cells, numbers, categories, ignore, group)
-    kinds = _all_kinds(rows.cells, chosen, target)
+    kinds = _all_kinds(rows, chosen, target)
     columns = parse_columns(rows, kinds, DecimalMarks(decimal))
     for name, column in columns.items():
         guessed_number = kinds[name] == "number" and name not in chosen and name != target
@@ -130,13 +130,13 @@ def _chosen_kinds(
     return chosen
 
 
-def _all_kinds(cells: Cells, chosen: dict[str, Kind], target: str | None) -> dict[str, Kind]:
+def _all_kinds(rows: Rows, chosen: dict[str, Kind], target: str | None) -> dict[str, Kind]:
     kinds = {}
-    for name in cells:
+    for name, cells in rows.cells.items():
         if name in chosen:
             kinds[name] = chosen[name]
         else:
-            kinds[name] = guess_kind(name, cells[name], is_target=(name == target))
+            kinds[name] = guess_kind(name, cells, is_target=(name == target), is_plain=name in rows.plain_numbers)
     if target is not None and kinds[target] != "number":  # the target is never left out
         kinds[target] = "category"
     return kinds

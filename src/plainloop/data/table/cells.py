@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,13 +11,18 @@ import pyarrow.compute as pc
 from plainloop.base.errors import UserError
 from plainloop.data.source import plain
 
-MISSING = ["na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>"]
-MISSING_NUMBER = [*MISSING, "none", "-", "--", "–", "—", "."]  # the added ones can be a category, but not a number
+# These are Arrow's own types, since converting them for each call would take most of a wide table's time.
+NULL = pa.scalar(None, pa.string())
+TO_FLOAT = pc.CastOptions(pa.float64())
+MISSING = pa.array(["na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>"])
+MISSING_NUMBER = pa.array([*MISSING.to_pylist(), "none", "-", "--", "–", "—", "."])  # these can be a category
 DECORATION = "[$€£¥%'’ \xa0\u202f]"
 NUMBER = {  # by decimal mark; the other mark may separate thousands
     ".": r"^[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d+)?$",
     ",": r"^[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?|,\d+)([eE][+-]?\d+)?$",
 }
+WITH_POINT = re.compile(NUMBER["."])
+WITH_COMMA = re.compile(NUMBER[","])
 MAX_NUMBER = 3e38  # about the largest float32
 SAMPLE_CELLS = 4000
 
@@ -46,25 +50,50 @@ class DecimalMarks:
         elif need_point > 0:
             self.seen[name] = "."
 
-    def of(self, name: str) -> str | None:
+    def observe_plain(self, name: str, cells: pa.StringArray) -> None:
+        """The same for `plain_numbers`, none of which can need a comma. One of the first mostly settles it."""
+        for cell in cells.filter(pc.match_substring(cells, "."))[:SAMPLE_CELLS]:
+            text = cell.as_py()
+            if WITH_POINT.match(text) and not WITH_COMMA.match(text):
+                self.seen[name] = "."
+                return
+
+    def of(self, name: str, shared: str | None) -> str | None:
         if self.setting == "point":
             return "."
         if self.setting == "comma":
             return ","
-        if name in self.seen:
-            return self.seen[name]
-        marks_of_others = set(self.seen.values())
-        if len(marks_of_others) == 1:
-            return marks_of_others.pop()
-        return None
+        return self.seen.get(name, shared)
+
+    def shared(self) -> str | None:
+        """The mark of all columns that have shown one, if they agree."""
+        marks = set(self.seen.values())
+        return marks.pop() if len(marks) == 1 else None
 
 
 def sample_of(cells: pa.StringArray) -> pa.StringArray:
     """Evenly spaced cells that hold something."""
     cells = cells.drop_null()
     step = len(cells) // SAMPLE_CELLS + 1
-    sample = cells.take(np.arange(0, len(cells), step))
-    return _replace_with_null(sample, MISSING_NUMBER).drop_null()
+    return _replace_with_null(cells[::step], MISSING_NUMBER).drop_null()
+
+
+def plain_numbers(cells: pa.StringArray) -> np.ndarray | None:
+    """Floats, with NaN for empty cells, if the cells are as a program writes them. Most columns of numbers are."""
+    values = _cast_to_floats(cells)
+    if values is None:
+        values = _cast_to_floats(_replace_with_null(cells, MISSING_NUMBER))
+    if values is None:
+        return None
+    largest = np.fmax.reduce(np.abs(values), initial=-1)  # fmax skips NaN
+    return values if 0 <= largest <= MAX_NUMBER else None
+
+
+def _cast_to_floats(cells: pa.StringArray) -> np.ndarray | None:
+    try:
+        return pc.cast(cells, options=TO_FLOAT).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
 
 
 def is_number_by_mark(cells: pa.StringArray) -> dict[str, np.ndarray]:
@@ -86,10 +115,7 @@ def parse_numbers(name: str, cells: pa.StringArray, mark: str | None, semicolons
         reason = "where the mark could be for decimals or thousands. Add data.decimal=comma or point."
         refuse_any(_is_ambiguous(cells, semicolons), reason)
         mark = "."
-    values = None
-    if mark == ".":
-        with suppress(pa.ArrowInvalid):  # most columns need nothing more than this fast cast
-            values = np.array(cells.cast(pa.float64()))
+    values = _cast_to_floats(cells) if mark == "." else None
     if values is None:
         digits = _undecorated(cells)
         is_text = pc.invert(pc.match_substring_regex(digits, NUMBER[mark]))
@@ -124,9 +150,9 @@ def category_key(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", key)
 
 
-def _replace_with_null(cells: pa.StringArray, spellings: list[str]) -> pa.StringArray:
-    is_missing = pc.is_in(pc.ascii_lower(cells), pa.array(spellings))
-    return pc.if_else(is_missing, None, cells)
+def _replace_with_null(cells: pa.StringArray, spellings: pa.StringArray) -> pa.StringArray:
+    is_missing = pc.is_in(pc.ascii_lower(cells), spellings)
+    return pc.if_else(is_missing, NULL, cells)
 
 
 def _undecorated(cells: pa.StringArray) -> pa.StringArray:

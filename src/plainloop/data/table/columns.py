@@ -39,14 +39,21 @@ def find_columns(names: Sequence[str | int], cells: Cells) -> list[str]:
 def parse_columns(rows: Rows, kinds: dict[str, Kind], marks: DecimalMarks, first_row: int = 1) -> dict[str, Column]:
     """The columns come back sorted by name, so that their order in the file does not matter."""
     for name, kind in kinds.items():  # first, because a column may need the mark that a later one shows
-        if kind == "number":
+        if kind == "number" and name in rows.plain_numbers:
+            marks.observe_plain(name, rows.cells[name])
+        elif kind == "number":
             marks.observe(name, rows.cells[name])
 
+    shared_mark = marks.shared()
     columns: dict[str, Column] = {}
     for name in sorted(kinds, key=plain):
         cells = rows.cells[name]
-        if kinds[name] == "number":
-            columns[name] = parse_numbers(name, cells, marks.of(name), rows.semicolons, first_row)
+        mark = marks.of(name, shared_mark)
+        point_is_decimal = mark == "." or (mark is None and not rows.semicolons)
+        if kinds[name] == "number" and name in rows.plain_numbers and point_is_decimal:
+            columns[name] = rows.plain_numbers[name]
+        elif kinds[name] == "number":
+            columns[name] = parse_numbers(name, cells, mark, rows.semicolons, first_row)
         elif kinds[name] == "category":
             columns[name] = parse_categories(cells)
         else:

@@ -69,7 +69,8 @@ def encode_rows(fitted_columns: list[dict[str, Any]], columns: dict[str, Column]
                 code = code_of_key.get(value, -1)  # these rows may lack a value that training had
                 features.append(column.codes == code)
         else:
-            features.append(np.nan_to_num(column, nan=fitted["fill"]))
+            is_empty = np.isnan(column)
+            features.append(np.where(is_empty, fitted["fill"], column))
             if fitted["flag_empty"]:
-                features.append(np.isnan(column))
+                features.append(is_empty)
     return np.ascontiguousarray(np.array(features, np.float32).T)

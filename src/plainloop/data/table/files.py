@@ -3,22 +3,27 @@
 import csv
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from plainloop.base.errors import UserError
 from plainloop.data.source import PADDING, plain
+from plainloop.data.table.cells import NULL, plain_numbers
 
 Cells = dict[str, pa.StringArray]  # by the column's name
 RawRow = Sequence[object]  # text from a CSV file; also numbers, dates or None from a spreadsheet
 HEAD_ROWS = 50  # how far down the header may be
+HEAD_BYTES = 2**20  # a wide table's first few lines say enough
 CHUNK_ROWS = 2**14
+EMPTY = pa.scalar("")
 
 
 @dataclass
@@ -29,6 +34,12 @@ class Rows:
     def __len__(self) -> int:
         first_column = next(iter(self.cells.values()))
         return len(first_column)
+
+    @cached_property
+    def plain_numbers(self) -> dict[str, np.ndarray]:
+        """The columns that need none of the patterns for other spellings, which are slow."""
+        by_column = {name: plain_numbers(cells) for name, cells in self.cells.items()}
+        return {name: values for name, values in by_column.items() if values is not None}
 
 
 @dataclass
@@ -82,7 +93,9 @@ def frame_chunks(frame: object) -> list[Rows]:
 def _clean(header: RawRow, columns: list[pa.Array]) -> Cells:
     columns = [_as_text(column) for column in columns]
     row_is_filled = reduce(pc.or_, [column.is_valid() for column in columns])
-    return {name: column.filter(row_is_filled) for name, column in zip(_column_names(header), columns)}
+    if row_is_filled.false_count > 0:
+        columns = [column.filter(row_is_filled) for column in columns]
+    return dict(zip(_column_names(header), columns))
 
 
 def _as_text(column: pa.Array) -> pa.StringArray:
@@ -92,7 +105,7 @@ def _as_text(column: pa.Array) -> pa.StringArray:
         if pa.types.is_timestamp(column.type):  # an unknown time zone; any other type fails only on its bytes
             raise
         raise UnicodeError(error) from None
-    return pc.if_else(pc.equal(text, ""), None, text)
+    return pc.if_else(pc.equal(text, EMPTY), NULL, text)
 
 
 def _column_names(header: RawRow) -> list[str]:
@@ -113,19 +126,26 @@ def _find_header(rows: Sequence[RawRow], wanted: set[str]) -> Header:
     """The first row with the most `wanted` names. A title fills too few cells to be the header."""
     if not rows:
         return Header(names=[], row=0, matches=0, width=0)
+    widths = [sum(1 for cell in row if cell is not None and str(cell).strip(PADDING)) for row in rows]
     headers = []
     for index, row in enumerate(rows):
-        filled = [plain(cell) for cell in row if cell is not None and plain(cell)]
-        headers.append(Header(names=row, row=index, matches=len(wanted.intersection(filled)), width=len(filled)))
-    widest = max(header.width for header in headers)
-    wide_enough = [header for header in headers if header.width > widest / 2]
-    return max(wide_enough, key=lambda header: header.matches, default=headers[0])
+        if widths[index] > max(widths) / 2:
+            matches = len(wanted.intersection(plain(cell) for cell in row if cell is not None))
+            headers.append(Header(names=row, row=index, matches=matches, width=widths[index]))
+            if matches == len(wanted):
+                break
+    return max(headers, key=lambda header: header.matches, default=Header(rows[0], row=0, matches=0, width=0))
 
 
 def _read_csv(path: Path, wanted: set[str]) -> Iterator[Rows]:
     with path.open(encoding="utf-8-sig", newline="") as file:
-        head = list(islice(file, HEAD_ROWS))
-    layouts = [_csv_layout(head, separator, wanted) for separator in (",", ";", "\t", "|")]
+        head = file.readlines(HEAD_BYTES)[:HEAD_ROWS]
+    layouts = []
+    for separator in (",", ";", "\t", "|"):
+        with suppress(csv.Error):  # with the wrong one, a wide table's line is one cell, and too long
+            layouts.append(_csv_layout(head, separator, wanted))
+    if not layouts:
+        raise csv.Error(f"a cell has over {csv.field_size_limit():,} characters, perhaps after a stray quote")
     layout = max(layouts, key=_layout_score)
     if not layout.header.names:
         raise UserError(f"{path} is empty. It needs a header row and data.")
@@ -162,8 +182,9 @@ def _open_csv(path: Path, layout: CsvLayout) -> pyarrow.csv.CSVStreamingReader:
         return "skip"
 
     positions = [str(i) for i in range(len(layout.header.names))]  # the header's own names may be empty or repeated
+    block_size = min(max(2**20, 2**12 * len(positions)), 2**30)  # each block costs a few calls for each column
     read_options = pyarrow.csv.ReadOptions(
-        use_threads=False, skip_rows=layout.lines_before_data, column_names=positions, block_size=2**20
+        use_threads=False, skip_rows=layout.lines_before_data, column_names=positions, block_size=block_size
     )
     parse_options = pyarrow.csv.ParseOptions(
         delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=skip_if_blank

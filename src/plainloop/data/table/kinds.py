@@ -27,7 +27,10 @@ FEW_VALUES = 20  # up to this many distinct values look like categories
 PATTERN_CELLS = 200  # Python's regular expressions are slow, so they see only this much of the sample
 
 
-def guess_kind(name: str, cells: pa.StringArray, is_target: bool) -> Kind:
+def guess_kind(name: str, cells: pa.StringArray, is_target: bool, is_plain: bool) -> Kind:
+    is_named_as_id = ID_NAME.search(name) and not is_target
+    if is_plain and not is_named_as_id:
+        return "number"
     sample = sample_of(cells)
     values = sample.to_pylist()
     if not values:
@@ -35,7 +38,7 @@ def guess_kind(name: str, cells: pa.StringArray, is_target: bool) -> Kind:
     distinct = len(set(values))
     all_differ = distinct == len(values)
 
-    if ID_NAME.search(name) and not is_target:
+    if is_named_as_id:
         if distinct > FEW_VALUES or all_differ:
             return "identifier"
         return "category"
