@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -120,10 +121,59 @@ def test_a_parent_counts_wherever_it_is_opened(where):
             return digits()
     """
     write("mine.py", source)
-    assert list(result(train("data._target_=mine.source"))["parents"]) == [str(Path("outputs/parent").absolute())]
+    assert list(result(train("data._target_=mine.source"))["parents"]) == ["outputs/parent"]
     shutil.rmtree("outputs/parent")
     train("seed=1", "parent")
     assert "different parent: outputs/parent" in error_of(train, "data._target_=mine.source")
+
+
+TAUGHT = "import functools, plainloop\n@functools.cache\ndef teacher(folder): return plainloop.load(folder).model\n"
+TAUGHT += TEXTBOOK.replace("device):", "device, folder):\n    teacher(folder or 'outputs/a')")
+
+
+@pytest.mark.parametrize(("folders", "expected"), [("outputs/a,outputs/b", "aabb"), ("null", "aa")])
+def test_a_cached_teacher_is_the_parent_of_each_job_that_uses_it(folders, expected):
+    train("", "a"), train("seed=1", "b")
+    train(f"{BASIC} {own_loop(TAUGHT, 'folder: null')} loop.folder={folders} seed=0,1")
+    found = [list(result(path.parent)["parents"]) for path in sorted(Path("outputs/run").glob("*/result.json"))]
+    assert found == [[f"outputs/{name}"] for name in expected]
+
+
+def test_a_copied_project_compares_its_own_parents(monkeypatch):
+    Path("first").mkdir(), monkeypatch.chdir("first")
+    net("1.0")
+    taught = f"{own_loop(TAUGHT, 'folder: outputs/a')} trust=net.Net"
+    train(MINE, "a"), train(taught, "taught"), train(f"{MINE} init_from=outputs/a", "tuned")
+    forget_modules()
+    shutil.copytree(".", "../second"), monkeypatch.chdir("../second"), monkeypatch.syspath_prepend(".")
+    assert "already finished" in output_of(f"{MINE} init_from=outputs/a", "tuned")
+    train(f"{MINE} trainer.epochs=9", "a")
+    assert "different parent" in error_of(train, taught, "taught")
+    shutil.rmtree("outputs/a")
+    assert "no longer there" in output_of(taught, "taught")
+
+
+@pytest.mark.parametrize("no_bytecode", ["", "1"])
+def test_a_module_edited_before_plainloop_is_imported_is_refused_too(no_bytecode):
+    net("1.0")
+    program = f"""
+        import net, pathlib, time
+        time.sleep(1.1)
+        pathlib.Path("net.py").write_text(pathlib.Path("net.py").read_text().replace("1.0", "0.00"))
+        from plainloop.cli import main
+        main(["train", "{MINE}"])
+    """
+    write("notebook.py", program)
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": no_bytecode}
+    done = subprocess.run([sys.executable, "notebook.py"], env=environment, capture_output=True, text=True)
+    assert "before your edit: net.py" in done.stderr
+
+
+def test_a_leaderboard_names_earlier_jobs_whose_code_has_changed():
+    net("1.0")
+    train(f"{BASIC} {MINE}")
+    net("0.5"), forget_modules()
+    assert "than they would now: device=cpu,model._target_=net.Net" in output_of(f"{BASIC} seed=1")
 
 
 def test_a_sweep_over_the_datas_place_runs_every_place():

@@ -27,17 +27,23 @@ def test_planted_keys_reach_no_file_and_the_diff_holds_source_and_config_only():
     write("notes.txt", "old")
     git = "git -c user.name=test -c user.email=test@example.invalid"
     subprocess.run(f"git init -q && git add . && {git} commit -qm start", shell=True, check=True)
-    secrets = [f"planted{i}secret0123456789" for i in range(6)]
+    secrets = [f"planted{i}secret0123456789" for i in range(10)]
     write("notes.txt", secrets[0])
     source = f"""
         from plainloop.models.mlp import MLP
         API_KEY = "{secrets[1]}"
+        PASSWORD = (
+            "{secrets[6]}"
+        )
+        TOKEN = __import__("os").environ.get("HUB_TOKEN", "{secrets[7]}")
         def net(input_shape, num_outputs, hf_token, password, note):
             return MLP(input_shape, num_outputs)
     """
     write("src/plainloop/models/new.py", source)
     note = "${oc.env:SERVICE_API_KEY}"
     write("conf/model/new.yaml", f"_target_: plainloop.models.new.net\nhf_token: {secrets[2]}\nnote: {note}")
+    write("conf/model/other.yaml", f"private_key: |\n  BEGIN\n  {secrets[8]}\npassword: two words, {secrets[9]}\n")
+    Path("src/plainloop/models/windows.py").write_bytes(b"# caf\xe9\r\nWIDTH = 1\r\n")
     line = [
         sys.executable,
         "-m",
@@ -52,7 +58,7 @@ def test_planted_keys_reach_no_file_and_the_diff_holds_source_and_config_only():
     run = Path("outputs/run")
     stored = b"".join(snapshot(run).values())
     assert [secret for secret in [*secrets, "5" * 40] if secret.encode() in stored] == []
-    diff, facts = (run / "code.diff").read_text(), result(run)["provenance"]
+    diff, facts = (run / "code.diff").read_text("latin-1"), result(run)["provenance"]
     assert "+def net(" in diff and "conf/model/new.yaml" in diff and "notes.txt" not in diff
     assert b"def net(" not in b"".join(snapshot(run / "wandb").values())
     assert facts["commit"] == subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
@@ -60,12 +66,29 @@ def test_planted_keys_reach_no_file_and_the_diff_holds_source_and_config_only():
         facts["command"].startswith("python -m src.train model=new") and facts["versions"]["torch"] in torch.__version__
     )
     assert "is a secret" in error_of(command, "train resume=outputs/run trust=plainloop.models.new.net")
+    subprocess.run("git clean -qf src conf && git apply outputs/run/code.diff", shell=True, check=True)
+    assert Path("src/plainloop/models/windows.py").read_bytes() == b"# caf\xe9\r\nWIDTH = 1\r\n"
 
 
 def test_redaction_leaves_ordinary_settings_alone():
     plain = {"pad_token": "<pad>", "num_tokens": 9, "sort_key": "length", "path": "/a=b/c.csv", "tokens": True}
     assert redact(plain, []) == plain
     assert redact_text("postgres://me:hunter2@host/db", []) == f"postgres://{MASK}@host/db"
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"auth": ["bob", "SECRET"]},
+        {"hf_tokens": ["SECRET"]},
+        {"url": "https://SECRET01234567890123456789@example.invalid/x.git"},
+        {"url": "https://example.invalid/x?sv=1&sig=SECRET"},
+        {"url": "postgresql://bob:a@b/SECRET@db/x"},
+        {"slack_webhook_url": "https://example.invalid/SECRET"},
+    ],
+)
+def test_other_forms_of_secret(config):
+    assert "SECRET" not in str(redact(config, []))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, checkpoint, command, read_csv, result, rows
+from helpers import ROOT, checkpoint, command, read_csv, result, rows, train
 
 
 @pytest.mark.parametrize(("name", "data"), [("images", "photos"), ("table", "plants.csv")])
@@ -23,7 +23,19 @@ def test_a_stored_run_predicts_evaluates_continues_and_compares(name, data):
     output = command(f"train resume={run} data.path={data} trainer.epochs=3 accept_code_change=true")
     assert "Continuing after 2 epochs" in output and result(run)["epochs"] == 3
     command("compare runs=stored")
-    assert len(read_csv("stored/comparison.csv")) == 3
+    assert len(read_csv("stored/comparison.csv")) == 4
+
+
+def test_a_run_keeps_the_split_that_it_began_with_though_a_new_run_would_get_another():
+    shutil.copytree(ROOT / "tests/format_1", "stored")
+    run, data = Path("stored/repeats"), "data.path=stored/shifts.csv"
+    before = result(run)
+    command(f"evaluate run={run} {data}")
+    loss = json.loads((run / "evaluation.json").read_text())["test/loss"]
+    assert loss == pytest.approx(before["metrics"]["test/loss"], abs=1e-4)
+    for epochs in (3, 4):
+        command(f"train resume={run} {data} trainer.epochs={epochs} accept_code_change=true")
+    assert result(run)["samples"] == before["samples"] != result(train(f"data=table {data} data.target=jam"))["samples"]
 
 
 def test_a_run_stopped_inside_an_epoch_ends_where_that_release_ended_unbroken():

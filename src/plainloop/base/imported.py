@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import traceback
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType
@@ -20,13 +21,19 @@ LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
 @dataclass
+class OpenedRun:
+    digest: str  # of its weights
+    is_in_use: Callable[[str], bool]  # by a later run in this process, given the text of that run's config
+
+
+@dataclass
 class Import:
     text: bytes
     order: int  # a later import has a higher number
     code: CodeType | None = None  # what Python ran; None if that was before plainloop was imported
     edited_before_read: bool = False
     last_change: int = -1  # the `order` of the last reload that brought other text
-    parents: dict[str, str] = field(default_factory=dict)  # the runs that its top-level lines opened
+    opened: dict[str, OpenedRun] = field(default_factory=dict)  # by its lines, with plainloop.load
 
 
 IMPORTS: dict[Path, Import] = {}
@@ -53,14 +60,22 @@ def file_of(module: object) -> str:
 
 
 def watch_imports() -> None:
-    """Called once, when plainloop is imported. Of a module imported earlier, only its compiled copy tells when."""
-    for module in list(sys.modules.values()):
+    """Called once, when plainloop is imported. A module that was imported earlier may have been edited since."""
+    for name, module in list(sys.modules.items()):
         source = file_of(module)
         record = _record(source)
-        compiled = inspect.getattr_static(module, "__cached__", None)
-        if record and compiled and os.path.exists(compiled) and not sys.dont_write_bytecode:
-            record.edited_before_read = os.path.getmtime(source) > os.path.getmtime(compiled)
+        if record and name != "__main__" and not name.startswith("plainloop"):
+            record.edited_before_read = os.path.getmtime(source) > _earliest_import_time(module)
     sys.addaudithook(_on_audit_event)
+
+
+def _earliest_import_time(module: object) -> float:
+    compiled = inspect.getattr_static(module, "__cached__", None)
+    if compiled and os.path.exists(compiled) and not sys.dont_write_bytecode:
+        return os.path.getmtime(compiled)
+    import psutil
+
+    return psutil.Process().create_time() + 1  # that time can be a second early
 
 
 def _on_audit_event(event: str, arguments: tuple[object, ...]) -> None:
@@ -114,6 +129,20 @@ def _importer() -> Path | None:
 
 def latest_import() -> int:
     return max(record.order for record in list(IMPORTS.values()))
+
+
+def callers() -> list[Import]:
+    """The files that have a function running now, from the innermost."""
+    frames = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    paths = [Path(frame.f_code.co_filename).resolve() for frame in frames]
+    return [IMPORTS[path] for path in paths if path in IMPORTS and not _is_machinery(path)]
+
+
+def _is_machinery(path: Path) -> bool:
+    """The user's files lie directly in the package, or in models/."""
+    if path == PACKAGE / "__init__.py":
+        return True
+    return path.is_relative_to(PACKAGE) and path.parent not in (PACKAGE, PACKAGE / "models")
 
 
 def running_imports() -> list[Import]:

@@ -3,6 +3,7 @@
 A secret is known by the name that it stands under, by its form, or by being one of the `secrets` that are passed in.
 """
 
+import ast
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
@@ -10,18 +11,20 @@ from functools import cache
 from typing import Any
 
 MASK = "<redacted>"
+SHORTEST = 4  # masking a shorter value wherever it turns up would garble ordinary text
 SECRET_WORD = (
     r"(passw(or)?d|passphrase|secret|credential|(api|access|auth|private|secret|licen[cs]e)_?key)s?"
-    r"|(^|_)(pwd|authorization)|^pass"
+    r"|(^|_)(pwd|auth|authorization|webhook|webhook_url|(hf|hub|api|access|auth)_tokens)|^(pass|sig)"
 )
 ABOUT_A_SECRET = re.compile(r"_(file|path|dir|name|column|env|type|mode)$")  # as in password_file
 TEXT_TOKEN = re.compile(  # a tokenizer's, as in pad_token
     r"(^|_)(pad|padding|eos|bos|eot|sos|unk|unknown|oov|sep|cls|class|mask|start|end|stop|blank|special|first|last"
-    r"|next|prev|image)_token$"
+    r"|next|prev|image|readout|pool|register|query)_token$"
 )
 RANDOM_LOOKING = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20}")
 RECOGNISABLE = re.compile(
-    r"(?<=://)[^/\s:@{]*:[^/\s@{]+(?=@)"  # user:password in a URL, but not an f-string's {password}
+    r"""(?<=://)[^/\s:@{]*:(?!\d+/)[^\s{"']+(?=@)"""  # user:password in a URL, but not an f-string's {password}
+    r"|(?<=://)\w{20,}(?=@)"  # a token in place of both
     r"|\b(wandb_v1_|hf_|ghp_|sk-)(?=[\w-]*\d)[\w-]{30,}"  # a key with a well-known prefix
 )
 NAME_AND_SEPARATOR = (  # name=, "name": , config["name"] = , or name: str =
@@ -36,16 +39,20 @@ CHECKSUM = re.compile(r"#[0-9a-f]{6}$")
 
 def is_secret(name: str, value: object) -> bool:
     """Whether `value` is a secret because it stands under `name`, which may be a whole key such as data.login.pass."""
-    if isinstance(value, bool) or value in (None, "", "???", "null", "true", "false") or "${" in str(value):
+    if (
+        isinstance(value, bool)
+        or value in (None, "", "???", "null", "true", "false", "|", "|-", ">", ">-")
+        or "${" in str(value)
+    ):
         return False  # api_key=null or use_password=true gives nothing away
     *parents, last = [_snake_case(part) for part in name.lstrip("+").split(".")]
-    if last.startswith("_") and last.endswith("_"):  # _target_
+    if (last.startswith("_") and last.endswith("_")) or last.startswith(("n_", "num_")):  # _target_, or a count
         return False
     if any(re.search(f"({SECRET_WORD})$", part) for part in [*parents, last]):
         return True
     if not isinstance(value, str) or _is_number(value) or ABOUT_A_SECRET.search(last):
         return False
-    if re.search(f"({SECRET_WORD})_", last) and not last.startswith("pass_"):  # db_password_prod
+    if re.search(f"({SECRET_WORD})_", last) and not last.startswith(("pass_", "sig_", "auth_")):  # db_password_prod
         return True
     if last.endswith("token"):
         return not TEXT_TOKEN.search(last) and len(value) >= 4 and value[0] not in "<["
@@ -72,9 +79,35 @@ def secrets_in(value: Any, name: str = "") -> Iterator[str]:
         yield str(value)
 
 
+def secrets_in_code(code: bytes) -> list[str]:
+    """The text that Python code gives to a secret's name, however it is laid out."""
+    try:
+        nodes = list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError):
+        return []
+    pairs: list[tuple[str, ast.AST | None]] = []
+    for node in nodes:
+        if isinstance(node, ast.Assign):
+            pairs += [(ast.unparse(target), node.value) for target in node.targets]
+        elif isinstance(node, ast.AnnAssign):
+            pairs.append((ast.unparse(node.target), node.value))
+        elif isinstance(node, ast.keyword):
+            pairs.append((node.arg or "", node.value))
+        elif isinstance(node, ast.Call) and len(node.args) == 2 and "env" in ast.unparse(node.func):
+            pairs.append((ast.unparse(node.args[0]).strip("'"), node.args[1]))  # os.environ.get("TOKEN", "default")
+
+    found = []
+    for name, value in pairs:
+        text = value.value if isinstance(value, ast.Constant) else None
+        if isinstance(text, str) and len(text) >= SHORTEST and is_secret(name.rpartition(".")[2], text):
+            found.append(text)
+    return found
+
+
 def mask_values(text: str, secrets: Sequence[str]) -> str:
     """A short secret is masked only where it stands alone, and not inside a longer word."""
-    for secret in sorted(secrets, key=len, reverse=True):
+    lines = [line.strip() for secret in secrets for line in secret.splitlines()]  # a key in a file is indented
+    for secret in sorted(filter(None, lines), key=len, reverse=True):
         if len(secret) >= 8:
             text = text.replace(secret, MASK)
         else:
@@ -99,9 +132,9 @@ def redact_code(code: str, secrets: Sequence[str]) -> str:
 
 def redact_text(text: str, secrets: Sequence[str]) -> str:
     """For YAML, messages and values such as "host=db password=abc", where a secret needs no quotes."""
+    text = mask_values(text, secrets)
     text = QUOTED_ASSIGNMENT.sub(_mask_if_secret, text)
-    text = BARE_ASSIGNMENT.sub(_mask_if_secret, text)
-    return mask_values(text, secrets)
+    return BARE_ASSIGNMENT.sub(_mask_if_secret, text)
 
 
 def redact_override(override: str, secrets: Sequence[str]) -> str:

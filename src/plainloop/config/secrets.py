@@ -3,10 +3,9 @@
 import os
 import re
 
-from plainloop.base.redact import is_secret, redact_text, secrets_in
+from plainloop.base.redact import SHORTEST, is_secret, redact_text, secrets_in
 from plainloop.config.defaults import CONF, Config
 
-SHORTEST = 4  # masking a shorter value everywhere would garble ordinary text
 ORDINARY_WORD = re.compile(r"[A-Za-z]{,11}")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from plainloop.base.imported import PACKAGE, read_source
-from plainloop.base.redact import redact_code, redact_text, secrets_in
+from plainloop.base.redact import redact_code, redact_text, secrets_in, secrets_in_code
 from plainloop.config.defaults import CONF
 from plainloop.config.job import Job
 from plainloop.runs.code import Files
@@ -79,15 +79,19 @@ def _back_to_imported(path: Path, imported: bytes, name: str) -> str:
 def _redacted(patch: str, repository: Path, secrets: list[str]) -> str:
     """One file's patch. Its header names the file, and stays as it is."""
     header, marker, changes = patch.partition("\n@@")
-    yaml_name = re.search(r"^(\+\+\+ b|--- a)/(.*\.yaml)\s*$", header, flags=re.MULTILINE)
-    if yaml_name is None:
-        return header + marker + redact_code(changes, secrets)
-    with suppress(OSError, yaml.YAMLError):  # a patch may not show the `credentials:` that a line stands under
-        secrets = secrets + list(secrets_in(yaml.safe_load((repository / yaml_name[2]).read_bytes())))
+    name = re.search(r"^(\+\+\+ b|--- a)/(.*?)\s*$", header, flags=re.MULTILINE)
+    path = repository / name[2] if name else repository
+    text = path.read_bytes() if path.is_file() else b""
+    # A patch may not show the name that a value stands under, so the whole file is searched.
+    if path.suffix != ".yaml":
+        return header + marker + redact_code(changes, secrets + secrets_in_code(text))
+    with suppress(yaml.YAMLError):
+        secrets = secrets + list(secrets_in(yaml.safe_load(text)))
     return header + marker + redact_text(changes, secrets)
 
 
 def _git(*arguments: str) -> str:
     is_wheel = CONF.parent == PACKAGE
     root = Path.cwd() if is_wheel else CONF.parent
-    return subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, errors="replace").stdout
+    output = subprocess.run(["git", *arguments], cwd=root, capture_output=True).stdout
+    return output.decode(errors="surrogateescape")  # a patch applies only with its own line ends and bytes

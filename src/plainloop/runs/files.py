@@ -35,7 +35,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomic(path: Path, data: bytes | str, durable: bool = False) -> None:
     """`durable` waits for the disk, so that the file also survives a power cut."""
     with replacing(path) as partial, partial.open("wb") as file:
-        file.write(data.encode() if isinstance(data, str) else data)
+        file.write(data.encode(errors="surrogateescape") if isinstance(data, str) else data)
         if durable:
             file.flush()
             os.fsync(file.fileno())
@@ -85,7 +85,7 @@ def _read(folder: Path, name: str) -> dict[str, Any]:
 def _hint(folder: Path, name: str) -> str:
     nearby = [Path("outputs", folder.name), *folder.parents[:2], *sorted(folder.glob("*/"))]
     for candidate in nearby:
-        if (candidate / name).is_file():
+        if (candidate / name).is_file() and (candidate / "result.json").is_file():
             return f"Did you mean {candidate}?"
     return "Runs are under outputs/."
 

@@ -8,6 +8,7 @@ from plainloop.config.job import Job
 from plainloop.runs import files
 from plainloop.runs.console import outcome
 from plainloop.runs.folder import edits_since, missing_rows, shown
+from plainloop.runs.parents import digest_of
 
 
 def already_finished(job: Job, result: dict[str, Any]) -> str:
@@ -22,6 +23,9 @@ def already_finished(job: Job, result: dict[str, Any]) -> str:
     edits = edits_since(job, result)
     if edits:
         lines.append(f"The result is from before your edit of {listed(edits)}.")
+    for parent in result.get("parents", {}):
+        if digest_of(parent) is None:
+            lines.append(f"Its parent {parent} is no longer there, so that was not compared.")
     for name in ("best", "last"):
         if not files.checkpoint_path(folder, name).exists():
             lines.append(f"Its checkpoints/{name}.pt is missing.")

@@ -20,7 +20,7 @@ from plainloop.config.job import Job
 from plainloop.runs import files
 from plainloop.runs.code import edited_files
 from plainloop.runs.identity import Change, changed_settings
-from plainloop.runs.parents import retrained
+from plainloop.runs.parents import digest_of, retrained
 
 Result = dict[str, Any]
 LENGTH_KEYS = ("trainer.epochs", "trainer.max_steps")
@@ -58,6 +58,9 @@ def earlier_result(folder: Path) -> Result | None:
     if not any((folder / name).exists() for name in ("result.json", "config.yaml", "checkpoints", "metrics.jsonl")):
         if any(folder.glob("*/result.json")):  # inside a run, they would be missing from every comparison
             raise UserError(f"{shown(folder)} holds other runs. Choose another name.")
+        for outer in folder.parents[:2]:
+            if (outer / "result.json").exists() and (outer / "metrics.jsonl").exists():
+                raise UserError(f"{shown(folder)} lies inside another run. Choose another name.")
         return None
     result = files.read_result(folder)
     if result["status"] in ("finished", "diverged") or has_checkpoints(folder):
@@ -91,6 +94,8 @@ def comparable(config: Config, job: Job) -> Config:
 def require_same_run(job: Job, earlier: Result, extendable: bool) -> bool:
     """Refuse a changed config, parent or code. Returns whether the job makes the run longer."""
     changes = {key: change for key, change in _changes(job).items() if not change.is_of_secret}
+    if "init_from" in changes and digest_of(str(job.config["init_from"])) in earlier.get("parents", {}).values():
+        del changes["init_from"]  # the same weights, in another place
     raised = [key for key in LENGTH_KEYS if key in changes and _has_grown(changes[key].old, changes[key].new)]
     if extendable:
         changes = {key: change for key, change in changes.items() if key not in raised}

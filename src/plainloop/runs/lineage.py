@@ -27,9 +27,9 @@ class Lineage:
         has_imported = latest_import() > self.imports_seen
         if has_imported:
             self._update_code()
-        new_parents = [Path(folder) for folder in self.parents if self.parents[folder] != self.parents_seen.get(folder)]
+        new_parents = [folder for folder, digest in self.parents.items() if digest != self.parents_seen.get(folder)]
         if new_parents or self.trained_on is None:
-            self._update_trained_on(new_parents)
+            self._update_trained_on([Path(folder).expanduser() for folder in new_parents])
         return has_imported or bool(new_parents)
 
     def code_hashes(self) -> dict[str, str]:
@@ -41,8 +41,10 @@ class Lineage:
         imported = {name: file for name, file in self.code.items() if file.imported}
         self.code = code_files(self.job.config) | imported
         for file in self.code.values():
-            if file.imported:
-                self.parents.update(file.imported.parents | self.parents)
+            opened = file.imported.opened if file.imported else {}
+            for folder, run in opened.items():
+                if folder not in self.parents and run.is_in_use(repr(self.job.config)):
+                    self.parents[folder] = run.digest
 
     def _update_trained_on(self, new_parents: list[Path]) -> None:
         if self.trained_on is None:

@@ -17,6 +17,7 @@ from plainloop.config.job import Job, absolute_paths
 from plainloop.config.secrets import known_secrets
 from plainloop.runs import files
 from plainloop.runs.folder import refusal
+from plainloop.runs.parents import JOB
 
 
 def stored_config(folder: Path, overrides: Sequence[str] = (), config_dir: str | None = None) -> Config:
@@ -32,6 +33,11 @@ def stored_config(folder: Path, overrides: Sequence[str] = (), config_dir: str |
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     config_dirs = [Path(config_dir)] if config_dir else []
     trusted = _trusted_targets([CONF, *config_dirs], parsed)
+    job = JOB.get()
+    if job:  # it opens this run as a teacher or a backbone, so what it trusts counts too
+        typed = job.config["trust"]
+        trusted += typed if isinstance(typed, list) else [typed]
+        trusted += [*targets_in(job.config), *_trusted_targets(job.config_dirs, overrides=[])]
     choices = stored_choices(folder)
     config = with_added_keys(config, default_config(choices, config_dirs), trusted)
     for override in parsed:
@@ -41,7 +47,8 @@ def stored_config(folder: Path, overrides: Sequence[str] = (), config_dir: str |
         if target not in trusted:
             raise UserError(
                 f"{folder} would import {target}, which none of your configs names. If it is yours, add "
-                f"--config-dir with the folder of its YAML file, or trust={target}"
+                f"--config-dir with the folder of its YAML file, or trust={target} (plainloop.load takes them as "
+                "config_dir and overrides)"
             )
     absolute_paths(config, Path.cwd())
     return config

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from plainloop.base.redact import redact, redact_code
+from plainloop.base.redact import redact, redact_code, secrets_in_code
 from plainloop.config.instantiate import build
 from plainloop.config.job import Job, job_name
 from plainloop.data.pipeline.splits import SPLIT_RULE
@@ -217,5 +217,7 @@ class Writer:
         }
 
     def _code_to_upload(self) -> dict[str, str]:
-        texts = {name: file.text.decode(errors="replace") for name, file in self.lineage.code.items()}
-        return {name: redact_code(text, self.job.secrets) for name, text in texts.items()}
+        texts = {}
+        for name, file in self.lineage.code.items():
+            texts[name] = redact_code(file.text.decode(errors="replace"), self.job.secrets + secrets_in_code(file.text))
+        return texts

@@ -16,7 +16,7 @@ Weights = dict[str, Any]
 
 def start_from(model: nn.Module, spec: Spec, run: Path, layers: list[str] | dict[str, str] | None) -> str:
     """Load the weights whose names the two models share, or the given `layers`. Returns what to tell the user."""
-    note_parent(run)
+    note_parent(str(run))
     checkpoint = ranks.from_first(lambda: checkpoints.load(run, "best"))
     stored: Weights = checkpoint["model"]
     own: Weights = model.state_dict()

@@ -1,15 +1,20 @@
 """`plainloop train -m`: every combination of the listed values, then the leaderboard."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice, product
+from pathlib import Path
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
-from plainloop.base.errors import SweepFailed, UserError
-from plainloop.runs.code import require_current_code
+from plainloop.base.errors import SweepFailed, UserError, listed
+from plainloop.config.job import Job
+from plainloop.runs import files
+from plainloop.runs.code import edited_files, require_current_code
 from plainloop.runs.folder import shown
+from plainloop.runs.parents import retrained
 from plainloop.sweeps.jobs import Composer
 from plainloop.sweeps.launcher import JobLauncher
 from plainloop.sweeps.running import compare_and_publish, how_to_continue, launching, require_none_interrupted, run_all
@@ -34,12 +39,25 @@ def sweep(
         print(f"{len(jobs)} jobs in {shown(folder)}", flush=True)
         view = run_all(launcher, jobs, len(jobs))
         compare_and_publish([folder], folder, jobs[0], view)
+        _name_outdated_jobs(folder, jobs)
         require_none_interrupted(view, config, folder)
         if view.unsuccessful:
             message = f"{view.unsuccessful} of {len(jobs)} jobs failed or diverged."
             if view.counts["failed"]:
                 message += f" To retry the failed ones, {how_to_continue(config, folder)}"
             raise SweepFailed(message)
+
+
+def _name_outdated_jobs(folder: Path, jobs: list[Job]) -> None:
+    """The leaderboard also has the jobs of earlier commands, whose code or parents may have changed since."""
+    outdated = []
+    for run in sorted({path.parent for path in folder.glob("*/result.json")} - {job.folder for job in jobs}):
+        with suppress(UserError, KeyError):  # it is damaged, or failed at its start
+            result = files.read_result(run)
+            if retrained(result.get("parents", {})) or edited_files(result, files.read_config(run)):
+                outdated.append(run.name)
+    if outdated:
+        print(f"These earlier jobs ran other code or parents than they would now: {listed(outdated)}")
 
 
 def combinations(overrides: list[Override]) -> list[list[str]]:

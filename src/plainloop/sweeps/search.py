@@ -65,7 +65,9 @@ def sweep(
         base_job = launcher.check(search_jobs.to_check())[0]
         require_current_code(base_job.config)
         monitor = _validation_monitor(base_job.config)
-        study = _start_study(folder, search, base_job)
+        maximize = base_job.config["trainer"]["monitor_mode"] == "max"
+        study = open_study(open_storage(folder), direction="maximize" if maximize else "minimize")
+        edits = require_same_search(study, base_job, search.space)
 
         print(f"{search.trials} trials in {shown(folder)}", flush=True)
         _check_earlier_trials(launcher, search_jobs, study, monitor)
@@ -85,6 +87,8 @@ def sweep(
         if leader.rank is None:
             raise SweepFailed(f"No finalist finished. Their logs are in {shown(folder / 'final')}.")
         _write_experiment(folder, leader.finished[0].folder, base_job.config_dirs)
+        if edits:
+            print(f"This search was continued across a change, so a fresh one may differ: edited {listed(edits)}")
 
         failed = trials_view.counts["failed"] + final_view.counts["failed"]
         if failed:
@@ -147,13 +151,6 @@ def _validation_monitor(config: dict[str, Any]) -> str:
     if config["data"]["val_size"] == 0 or monitor is None or not monitor.startswith("val/"):
         raise UserError("A search needs a validation metric. Set data.val_size above 0, and trainer.monitor=val/...")
     return monitor
-
-
-def _start_study(folder: Path, search: Search, base_job: Job) -> "Study":
-    maximize = base_job.config["trainer"]["monitor_mode"] == "max"
-    study = open_study(open_storage(folder), direction="maximize" if maximize else "minimize")
-    require_same_search(study, base_job, search.space)
-    return study
 
 
 def _check_earlier_trials(launcher: JobLauncher, search_jobs: SearchJobs, study: "Study", monitor: str) -> None:

@@ -56,8 +56,8 @@ def propose(study: "Study", distributions: dict[str, "Distribution"], seed: int)
     return study.get_trials(deepcopy=False)[-1]
 
 
-def require_same_search(study: "Study", job: Job, space: dict[str, Any]) -> None:
-    """Trials of another config, space or code would be ranked against these."""
+def require_same_search(study: "Study", job: Job, space: dict[str, Any]) -> list[str]:
+    """Trials of another config, space or code would be ranked against these. Returns the edits that were accepted."""
     current = comparable(job.config, job)
     current["space"] = json.dumps(space)
     if "search" not in study.user_attrs:
@@ -67,13 +67,16 @@ def require_same_search(study: "Study", job: Job, space: dict[str, Any]) -> None
     stored = comparable(study.user_attrs["search"], job)
     changes = changed_settings({key: stored.get(key) for key in current}, current, job.secrets)
     changed = [key for key, change in changes.items() if not change.is_of_secret]
-    if not job.config["accept_code_change"]:
-        changed = list(changes)
-        for name, digest in code_hashes(job.config).items():
-            if stored.get("code", {}).get(name, digest) != digest:
-                changed.append(f"version of its code ({name})")
+    edits = [key for key, change in changes.items() if change.is_of_secret]
+    for name, digest in code_hashes(job.config).items():
+        if stored.get("code", {}).get(name, digest) != digest:
+            edits.append(name)
     if changed:
         raise UserError(f"This folder holds a search with another {listed(changed)}. Choose another name.")
+    if edits and not job.config["accept_code_change"]:
+        mend = "Choose another name, or to rank old and new trials together, add accept_code_change=true."
+        raise UserError(f"This folder holds a search with different code: {listed(edits)}. {mend}")
+    return edits
 
 
 def changed_origins(study: "Study", job: Job, outcome: Outcome) -> list[str]:

@@ -110,6 +110,8 @@ def _without_duplicates(jobs: list[Job]) -> list[Job]:
         by_config.setdefault(repr(sorted(flatten(job.config).items())), job)
     folders = set()
     for job in by_config.values():
+        if job.folder in folders and "redacted" in job.folder.name:
+            raise UserError(f"{job.folder.name}: this key is named like a secret, so it cannot be swept. Rename it.")
         if job.folder in folders:
             raise UserError(f"Two different jobs would share {job.folder}. Change hydra.sweep.subdir.")
         folders.add(job.folder)

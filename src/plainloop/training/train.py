@@ -25,7 +25,7 @@ from plainloop.runs.finished import already_finished
 from plainloop.runs.folder import Result, earlier_result, locked, require_same_data, require_same_run
 from plainloop.runs.guards import Guards
 from plainloop.runs.lineage import Lineage
-from plainloop.runs.parents import Parents, noting_parents
+from plainloop.runs.parents import Parents, noting_parents, running
 from plainloop.runs.recorder import Recorder
 from plainloop.runs.run import Run
 from plainloop.runs.state import Checkpoint, State
@@ -38,7 +38,7 @@ from plainloop.training.debugging import debugging
 
 def train(job: Job) -> Result:
     """Start the run in `job.folder`, continue it, or return its result if it has finished."""
-    with disk_errors(), ranks.joined(), ExitStack() as stack:
+    with disk_errors(), ranks.joined(), running(job), ExitStack() as stack:
         if ranks.FIRST:
             stack.enter_context(locked(job.folder))
         check_job(job)

@@ -19,7 +19,7 @@ from plainloop.data.spec import Normalize, Spec, prediction_of
 from plainloop.device import ALL_THREADS, Device, DeviceName
 from plainloop.runs import checkpoints, files
 from plainloop.runs.code import edited_model_files
-from plainloop.runs.parents import note_parent
+from plainloop.runs.parents import note_opener, note_parent
 from plainloop.runs.stored import stored_config
 from plainloop.use.inputs import read
 
@@ -67,7 +67,7 @@ class Trained:
     ) -> None:
         self.folder = Path(run).expanduser().absolute()
         self.result = files.read_result(self.folder)
-        note_parent(self.folder)
+        digest = note_parent(str(run))
         with importable_beside(config_dir), keeping_random_state():
             self.config = stored_config(self.folder, overrides, config_dir)
             self.checkpoint = checkpoints.load(self.folder, "best")
@@ -75,6 +75,8 @@ class Trained:
             self.model = make_model(self.config["model"], self.spec, fresh=False)
             self.edited_model_files = edited_model_files(self.result, self.config)
         self._load_weights()
+        if digest:
+            note_opener(str(run), digest, self.model)
 
         threads = min(self.result["provenance"]["threads"], ALL_THREADS)  # a command uses them, to round as it did
         self.device = Device(checked("device", device, DeviceName), precision="fp32", threads=threads)
