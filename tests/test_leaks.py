@@ -6,7 +6,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import NOISY, TEXTBOOK, checkpoint, command, error_of, make_idx, own_loop, result, train, words, write
+from helpers import (
+    NOISY,
+    TEXTBOOK,
+    checkpoint,
+    command,
+    error_of,
+    make_idx,
+    make_table,
+    own_loop,
+    result,
+    train,
+    words,
+    write,
+)
 from PIL import Image
 from samples import Counted, Pairs
 from test_data import splitting
@@ -228,8 +241,7 @@ def test_targets_that_differ_from_the_samples_labels_are_not_used(monkeypatch):
     assert np.array_equal(dataset(relabelled, "classification", workers=0).targets.values, np.arange(400) % 2)
 
 
-def test_copies_in_a_dataset_that_was_not_read_whole_stop_the_run_before_any_score(monkeypatch):
-    monkeypatch.setattr(scan, "READ_WHOLE", 100), monkeypatch.setattr(scan, "SAMPLED", 4)
+def test_copies_in_a_dataset_that_was_not_read_whole_stop_the_run_before_any_score(large):
     data = save("dataset", {"": coin_flips(np.random.default_rng(0), copies=2)})
     assert "data.read_all=true" in error_of(train, data)
     assert result(Path("outputs/run"))["metrics"] == {}
@@ -238,3 +250,53 @@ def test_copies_in_a_dataset_that_was_not_read_whole_stop_the_run_before_any_sco
     train(f"{data} trainer.epochs=1", "resumed")
     resumed, unbroken = checkpoint(train(data, "resumed")), checkpoint(train(data, "unbroken"))
     torch.testing.assert_close(resumed["model"], unbroken["model"], rtol=0, atol=0)
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """Datasets of over 100 samples count as large."""
+    monkeypatch.setattr(scan, "READ_WHOLE", 100), monkeypatch.setattr(scan, "SAMPLED", 4)
+
+
+def test_a_large_dataset_that_has_grown_is_read_whole_before_its_parent_counts(large):
+    inputs, labels = coin_flips(np.random.default_rng(0), count=600)
+    data = save("dataset", {"": (inputs[:500], labels[:500])})
+    parent, brief = train(f"{data} {MEMORISE}", "parent"), train(f"{data} trainer.max_batches=1", "brief")
+    command(f"train resume={parent} trust=stored.Stored trainer.epochs=13")
+    save("dataset", {"": (inputs, labels)})
+    assert "Add data.read_all=true" in error_of(train, f"{data} init_from={parent}")
+    assert "Train both runs" in error_of(train, f"{data} init_from={brief} data.read_all=true")
+    assert_chance(train(f"{data} {MEMORISE} init_from={parent} data.read_all=true"), copies=1)
+
+
+def test_copies_in_a_large_dataset_are_found_behind_its_random_transforms(large):
+    write("labelled.py", "import samples\nclass Pairs(samples.Pairs): targets = [0, 1] * 60")
+    options = f"{NOISY} data.workers=0 +data.test={{_target_:samples.Pairs,noise:0,count:20}}"
+    assert "copies of training samples" in error_of(train, options.replace("samples.", "labelled.", 2))
+
+
+def test_photos_that_were_added_to_and_resized_are_known_by_their_files():
+    inputs, labels = coin_flips(np.random.default_rng(0), 100)
+    data = save("images", {"": (inputs, labels)}) + " model=cnn model.channels=[4]"
+    parent = train(data, "parent")
+    Image.fromarray(inputs[0].T).save("coins/h/new.png")
+    same_size = result(train(f"{data} init_from={parent}", "same"))["samples"]
+    resized = train(f"{data} data.size=12 init_from={parent} init_layers=[blocks]")
+    assert result(resized)["samples"] == same_size != result(train(data, "alone"))["samples"]
+
+
+def test_copies_stay_together_under_any_id_and_with_many_annotations():
+    generator = np.random.default_rng(0)
+    items = np.arange(60).repeat(12)
+    values, records = generator.normal(size=(60, 3)), generator.permutation(10**5)
+    lines = [f"{records[row]},{','.join(map(str, values[i]))},{generator.integers(2)}" for row, i in enumerate(items)]
+    write("votes.csv", "\n".join(["record,a,b,c,vote", *lines]))
+    rows = prepare(table("votes.csv", "vote"), "classification", splitting()).rows
+    assert sum(len(set(items[part])) for part in rows.values()) == 60
+
+
+def test_a_parent_whose_columns_have_other_names_is_refused():
+    data = make_table()
+    parent = train(data, "parent")
+    write("plants.csv", Path("plants.csv").read_text().replace("width", "breadth"))
+    assert "width, breadth" in error_of(train, f"{data} init_from={parent}")

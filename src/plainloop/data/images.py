@@ -84,7 +84,18 @@ def images(
     labels = class_indices([file.label for file in files], classes, plain)
     pixels = _load_cached(root, names, (channels, size, size))
     groups = _groups(names, group) if group else None
-    return Source(pixels, labels, classes=classes, given=_given_splits(files), groups=groups, names=names, notes=notes)
+    source = Source(pixels, labels, classes, given=_given_splits(files), groups=groups, names=names, notes=notes)
+    source.origins = _file_hashes(root, names)
+    return source
+
+
+def _file_hashes(root: Path, names: list[str]) -> np.ndarray:
+    """They stay the same at another data.size."""
+    hashes = []
+    for name in names:
+        stat = os.stat(f"{root}/{name}")
+        hashes.append(hash_bytes(repr((name, stat.st_size, stat.st_mtime_ns)).encode()))
+    return np.array(hashes, np.uint64)
 
 
 def image_files(root: Path) -> list[str]:

@@ -39,6 +39,7 @@ class Source:
     notes: list[str] = field(default_factory=list)  # printed before training
     input_hashes: np.ndarray | None = None  # equal for samples that look alike to the model; by default `hashes`
     columns: Callable[[], Iterable[np.ndarray]] | None = None  # gives each feature's values, if `inputs` do not
+    origins: np.ndarray | None = None  # a further hash, by which a later run knows a sample, such as of its file
     official: bool = False  # keeps the training split as published, even if it shares a sample with `given`
 
 

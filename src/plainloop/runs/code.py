@@ -14,7 +14,7 @@ from types import CodeType
 from typing import Any
 
 from plainloop.base.errors import UserError, listed
-from plainloop.base.imported import IMPORTS, LOADED_BY, PACKAGE, Import, file_of, is_own, read_source
+from plainloop.base.imported import IMPORTS, LOADED_BY, Import, file_of, is_own, read_source
 from plainloop.config.defaults import Config
 from plainloop.config.instantiate import targets_in
 
@@ -174,8 +174,20 @@ def _name_from(root: Path, path: Path) -> str:
 def _loaded_by(file: SourceFile) -> set[Path]:
     paths = set(LOADED_BY.get(file.path, ()))
     if b"import_module" in file.text or b"__import__" in file.text:  # these run nothing if the module is loaded already
-        paths |= {path for path in _loaded_paths() if path in IMPORTS and not path.is_relative_to(PACKAGE.parent)}
+        paths |= _loaded_from(file.root)
     return paths
+
+
+def _loaded_from(root: Path) -> set[Path]:
+    """The user's modules that were imported from this folder, and so not those that a library has generated."""
+    paths = set()
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in ("plainloop", "hydra_plugins") or not is_own(file_of(module)):
+            continue
+        stem = name.replace(".", "/")
+        if Path(file_of(module)) in (root / f"{stem}.py", root / stem / "__init__.py"):
+            paths.add(_resolved(file_of(module)))
+    return paths.intersection(IMPORTS)
 
 
 def _loaded_paths() -> set[Path]:

@@ -20,17 +20,23 @@ class Lineage:
         self.code: Files = {}
         self.imports_seen = -1
         self.parents_seen = dict(parents) if is_continued else {}
-        self.trained_on = TrainedOn.read(job.folder) if is_continued else None
+        self.inherited = TrainedOn()  # from the parents, and from this run before it was stopped
+        self.unread_samples = -1
+        if is_continued:
+            self.inherited = TrainedOn.read(job.folder) or TrainedOn()
 
     def update(self) -> bool:
-        """Take in what has been imported or opened since the last call. Returns whether there was any."""
+        """Take in what has been imported, opened or read since the last call. Returns whether there was any."""
         has_imported = latest_import() > self.imports_seen
         if has_imported:
             self._update_code()
         new_parents = [folder for folder, digest in self.parents.items() if digest != self.parents_seen.get(folder)]
-        if new_parents or self.trained_on is None:
-            self._update_trained_on([Path(folder).expanduser() for folder in new_parents])
-        return has_imported or bool(new_parents)
+        for folder in new_parents:
+            self._inherit(Path(folder).expanduser())
+        self.parents_seen = dict(self.parents)
+        unread_before = self.unread_samples
+        self.unread_samples = self.samples.unread_training_samples()
+        return has_imported or bool(new_parents) or self.unread_samples != unread_before
 
     def code_hashes(self) -> dict[str, str]:
         return {name: file.digest for name, file in self.code.items()}
@@ -46,21 +52,16 @@ class Lineage:
                 if folder not in self.parents and run.is_in_use(repr(self.job.config)):
                     self.parents[folder] = run.digest
 
-    def _update_trained_on(self, new_parents: list[Path]) -> None:
-        if self.trained_on is None:
-            self.trained_on = self.samples.of_training()
-        for parent in new_parents:
-            seen = self.samples.trained_on_by(parent)
-            count = self.samples.held_out_among(seen).size
-            if count:
-                require_same_split(self.samples, parent, seen)
-                raise UserError(
-                    f"This run opens {shown(parent)}, which has trained on {count:,} of this run's validation and test "
-                    "samples. Train that run without them, or score this one on samples that it has never seen."
-                )
-            self.trained_on.include(seen)
-        self.parents_seen = dict(self.parents)
+    def _inherit(self, parent: Path) -> None:
+        seen = self.samples.trained_on_by(parent)
+        count = self.samples.held_out_among(seen).size
+        if count:
+            require_same_split(self.samples, parent, seen)
+            raise UserError(
+                f"This run opens {shown(parent)}, which has trained on {count:,} of this run's validation and test "
+                "samples. Train that run without them, or score this one on samples that it has never seen."
+            )
+        self.inherited.include(seen)
 
     def write(self) -> None:
-        if self.trained_on:
-            self.trained_on.write(self.job.folder)
+        self.samples.of_training(self.inherited).write(self.job.folder)

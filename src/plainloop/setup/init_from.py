@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from plainloop.base import ranks
 from plainloop.base.errors import UserError, listed, suggest
+from plainloop.data.source import plain
 from plainloop.data.spec import Spec
 from plainloop.runs import checkpoints
 from plainloop.runs.parents import note_parent
@@ -24,6 +25,7 @@ def start_from(model: nn.Module, spec: Spec, run: Path, layers: list[str] | dict
     if layers:
         sources = _chosen_layers(own, stored, layers if isinstance(layers, dict) else dict(zip(layers, layers)))
     else:
+        _require_same_features(run, Spec(**checkpoint["data"]), spec)
         sources = {name: name for name in own if name in stored}
         if _has_other_outputs(Spec(**checkpoint["data"]), spec):
             head = _last_layer(model, spec.num_outputs)
@@ -69,6 +71,24 @@ def _chosen_layers(own: Weights, stored: Weights, layers: dict[str, str]) -> dic
                 )
             sources[name] = source
     return sources
+
+
+def _require_same_features(run: Path, old: Spec, new: Spec) -> None:
+    """A table's features come in the order of its columns' and categories' names, so any other name moves them."""
+    if not old.table or not new.table:
+        return
+    before = _features_by_column(old.table)
+    now = _features_by_column(new.table)
+    changed = [name for name in before | now if before.get(name) != now.get(name)]
+    if changed:
+        raise UserError(
+            f"init_from={run}: its first layer would get other features, since these columns differ in their name, "
+            f"categories or empty cells: {listed(changed)}. Load only the later layers, with init_layers=[NAME]."
+        )
+
+
+def _features_by_column(table: dict[str, Any]) -> dict[str, object]:
+    return {plain(column["name"]): column.get("values", column.get("flag_empty")) for column in table["columns"]}
 
 
 def _has_other_outputs(old: Spec, new: Spec) -> bool:

@@ -55,19 +55,27 @@ class Fetch(Dataset[Any]):
     def __getitem__(self, request: Request) -> Answer | UserError:
         dataset = self.for_training if request.seed else self.for_scoring
         with keeping_random_state():  # without workers, these generators are dropout's
-            samples = []
-            for row in request.rows:
-                reseed(request.seed, None if request.seed is None else row)
-                samples.append(dataset[row])
+            samples = _draw(dataset, request)
             answer = Answer()
             try:
                 if request.wants_summaries:
-                    answer.summaries = [self.reader.summary(sample) for sample in samples]
+                    is_transformed = request.wants_batch and dataset is not self.for_scoring
+                    with keeping_random_state():  # a collate function may draw too
+                        clean = _draw(self.for_scoring, request) if is_transformed else samples
+                    answer.summaries = [self.reader.summary(sample) for sample in clean]
                 if request.wants_batch:
                     answer.batch = self.reader.batch(samples)
             except UserError as error:
                 return error  # raised here, it would arrive wrapped in the worker's traceback
             return answer
+
+
+def _draw(dataset: Dataset[Any], request: Request) -> list[Any]:
+    samples = []
+    for row in request.rows:
+        reseed(request.seed, None if request.seed is None else row)
+        samples.append(dataset[row])
+    return samples
 
 
 class Loader:
@@ -114,8 +122,9 @@ class Indexed(DatasetStore):
 
     def __init__(self, parts: list[Any], train_clean: Any, reader: Reader, workers: int) -> None:
         self.lengths = [len(part) for part in parts]
-        for_scoring = parts if train_clean is None else [train_clean, *parts[1:]]
-        self.fetch = Fetch(ConcatDataset(parts), ConcatDataset(for_scoring), reader)
+        for_training: Dataset[Any] = ConcatDataset(parts)
+        for_scoring = for_training if train_clean is None else ConcatDataset([train_clean, *parts[1:]])
+        self.fetch = Fetch(for_training, for_scoring, reader)
         self.workers = workers
         self.loaders: list[Loader] = []
         self.watched: dict[int, int] = {}  # a few rows, and what they held at the start

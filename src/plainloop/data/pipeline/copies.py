@@ -7,18 +7,22 @@ import numpy as np
 from plainloop.data.source import UNKNOWN
 
 COMMON = 10
+COMMON_SHARE = 0.05
 
 
 def copy_hashes(hashes: np.ndarray, strata: np.ndarray, columns: Iterable[np.ndarray] | None) -> np.ndarray:
     """The hashes of the inputs, with UNKNOWN for each common value, whose samples are not copies of each other.
 
-    A value is common if chance alone would give COMMON such rows, or if it has that many with differing labels.
+    A value is common if chance alone would give COMMON such rows. So is one that has that many, with differing labels,
+    and makes up a large share of the data.
     """
     _, first_rows, value_of_row, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
     if counts.max() == 1:
         return hashes
     has_other_label = strata != strata[first_rows][value_of_row]
-    is_common = (counts >= COMMON) & (np.bincount(value_of_row, weights=has_other_label) > 0)
+    is_common = (counts >= max(COMMON, COMMON_SHARE * len(hashes))) & (
+        np.bincount(value_of_row, weights=has_other_label) > 0
+    )
     if columns is not None:
         is_common |= _is_expected(columns, first_rows, total=len(hashes))
     return np.where(is_common[value_of_row], np.uint64(UNKNOWN), hashes)

@@ -52,6 +52,8 @@ def divide(
     splitter = Splitter(strata, units, settings)
     rows = splitter.split(pool, source.given)
     notes = splitter.notes
+    if isinstance(source.inputs, DatasetStore) and source.inputs.is_random and source.given:
+        notes.append("The training samples are random, so copies of scored ones go unseen. Give data.train_clean")
     if not source.official:
         for what, ids in kinds_of_overlap.items():
             notes += _leave_out_overlap(source, rows, ids, what, can_leave_out=not is_stream)
@@ -116,7 +118,11 @@ def _leave_out_overlap(
 
 
 def _examples(source: Source, rows: np.ndarray) -> str:
-    return listed([sample_name(source.names, row) for row in rows], at_most=4)
+    names = [sample_name(source.names, row) for row in rows]
+    for split, given in source.given.items():
+        if source.names is None and np.isin(rows, given).all():
+            names = [f"{split} sample {position}" for position in np.flatnonzero(np.isin(given, rows))]
+    return listed(names, at_most=4)
 
 
 def sample_name(names: Sequence[str] | np.ndarray | None, row: int) -> str:

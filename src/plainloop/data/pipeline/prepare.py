@@ -38,6 +38,7 @@ class Prepared:
     targets_fingerprint: str
     source_notes: list[str]
     names: Sequence[str] | np.ndarray | None
+    origins: np.ndarray | None
     parents: dict[str, str] = field(default_factory=dict)  # the runs that the source has opened
     not_scored: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
@@ -86,8 +87,23 @@ class Prepared:
                 "The data has changed during this run. What was saved is from before: restore the data and continue "
                 "the run, or train on the new data under another name."
             )
-        if isinstance(self.inputs, DatasetStore) and self.inputs.late_hashes is not None:
-            _require_few_copies(copy_hashes(self.inputs.late_hashes, self.division.strata, columns=None), self.rows)
+        if self.late_hashes is not None:
+            _require_few_copies(self.copy_hashes(), self.rows)
+
+    @property
+    def late_hashes(self) -> np.ndarray | None:
+        return self.inputs.late_hashes if isinstance(self.inputs, DatasetStore) else None
+
+    def is_unread(self, rows: np.ndarray) -> np.ndarray:
+        if self.late_hashes is None:
+            return np.zeros(len(rows), bool)
+        return self.late_hashes[rows] == UNKNOWN
+
+    def copy_hashes(self) -> np.ndarray:
+        """As far as they are known by now."""
+        if self.late_hashes is None:
+            return self.division.copy_hashes
+        return copy_hashes(self.late_hashes, self.division.strata, columns=None)
 
 
 def _require_few_copies(hashes: np.ndarray, rows: dict[str, np.ndarray]) -> None:
@@ -122,7 +138,15 @@ def prepare(
     spec.ignore_index = ignore_index
     _fit_scaling(spec, inputs, targets, train, settings.normalize)
     return Prepared(
-        inputs, targets, division, spec, _digest([hashes]), _targets_digest(targets, spec), source.notes, source.names
+        inputs=inputs,
+        targets=targets,
+        division=division,
+        spec=spec,
+        inputs_fingerprint=_digest([hashes]),
+        targets_fingerprint=_targets_digest(targets, spec),
+        source_notes=source.notes,
+        names=source.names,
+        origins=source.origins,
     )
 
 
@@ -239,5 +263,5 @@ def _size_notes(targets: Targets, rows: dict[str, np.ndarray]) -> list[str]:
     if targets.classes and targets.shape:
         notes.append(f"Each sample has labels of shape {tuple(targets.shape)}, from {len(targets.classes):,} classes")
         if targets.classes[-1] == "255":
-            notes.append("If 255 marks pixels that do not count, add +loss.ignore_index=255")
+            notes.append("If 255 marks pixels that do not count, add +loss.ignore_index=255; if a class, save it as 1")
     return notes

@@ -129,10 +129,13 @@ class Splitter:
         if self._unevenness(rows, part) <= 1:
             return
         _, sizes = np.unique(self.units[rows], return_counts=True)
+        size = part.is_inside.sum()
+        fault = "lacks the data's mix of targets"
+        if abs(size - part.wanted) > max(2, 0.1 * part.wanted):
+            fault = f"has {size:,} samples where {part.wanted:,.0f} were asked for"
         self.notes.append(
-            f"The {name} split cannot have both its size and the data's mix of targets: it has "
-            f"{part.is_inside.sum():,} samples where {part.wanted:,.0f} were asked for. Groups and copies stay whole, "
-            f"and there are only {len(sizes):,}, of up to {sizes.max():,} samples."
+            f"The {name} split {fault}, because groups and copies stay whole: "
+            f"there are only {len(sizes):,}, of up to {sizes.max():,} samples."
         )
 
     def _too_large(self, name: str, size: float | None, rows: np.ndarray) -> UserError:

@@ -62,7 +62,7 @@ def _label_per_sample(raw: np.ndarray) -> Targets:
             raise UserError(
                 f"The target looks continuous ({len(values):,} values from {values[0]:g} to {values[-1]:g}), but the "
                 "loss classifies. Add loss=mse or loss=l1 for regression; "
-                "if these are classes, list the column in data.categories."
+                "if these are classes, list a table's column in data.categories, or save an array's labels as text."
             )
         values = values.astype(np.int64)
     return Targets(indices, [str(value) for value in values])

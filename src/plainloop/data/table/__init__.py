@@ -72,6 +72,7 @@ def table(
     unlabelled = len(rows) - len(kept_rows)
     if unlabelled:
         notes.append(f"Left out {unlabelled:,} rows with no target")
+    compared = {name: column for name, column in features.items() if not _could_be_id(column)} or features
     groups = None
     if group is not None:
         codes = cast(np.ndarray, columns[find_column(group, rows.cells)])
@@ -84,9 +85,17 @@ def table(
         hashes=hash_rows(columns)[kept_rows],
         encode=partial(_encode, features, kept_rows, target, decimal),
         notes=notes,
-        input_hashes=hash_rows(features)[kept_rows],
-        columns=partial(_values_by_column, features, kept_rows),
+        input_hashes=hash_rows(compared)[kept_rows],
+        columns=partial(_values_by_column, compared, kept_rows),
+        origins=hash_rows(features)[kept_rows] if len(compared) < len(features) else None,
     )
+
+
+def _could_be_id(column: Column) -> bool:
+    """Whole numbers that never repeat. Rows that differ only in those count as copies, whatever the column's name."""
+    if isinstance(column, Categories) or column[0] % 1 != 0:
+        return False
+    return bool((column % 1 == 0).all()) and len(np.unique(column)) == len(column)
 
 
 def _values_by_column(features: dict[str, Column], rows: np.ndarray) -> Iterator[np.ndarray]:
