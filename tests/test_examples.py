@@ -106,7 +106,7 @@ def test_a_student_learns_from_the_teacher_alone_and_leaves_it_unchanged():
     torch.testing.assert_close(
         checkpoint(run)["added"]["teacher"], weights(Path("outputs/teacher"), "best"), rtol=0, atol=0
     )
-    assert "may know this run's test samples" in error_of(train, f"{options} data.split_seed=1", "leak")
+    assert "Split as it did, with data.split_seed=0" in error_of(train, f"{options} data.split_seed=1", "leak")
 
 
 def test_the_gan_nears_the_data_draws_each_epoch_and_reports_no_accuracy():
