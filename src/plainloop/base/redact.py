@@ -162,9 +162,11 @@ def redact(value: Any, secrets: Sequence[str], checksums: bool = False, name: st
         masked = redact_override(value, secrets)
     else:
         return value
-    if checksums and masked != value and MASK not in str(value):
+    if MASK in str(value):  # it comes from a stored config
+        return value
+    if checksums and masked != value:
         return f"{masked}#{_checksum(str(value))}"
-    return value if MASK in str(value) else masked
+    return masked
 
 
 def could_be(stored: Any, value: Any) -> bool:

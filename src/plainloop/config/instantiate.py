@@ -96,8 +96,7 @@ def arguments(
             raise UserError(f"{key}.{name} is not a setting of {target.__name__}. {hint}")
         if value == "???":
             raise UserError(f"{key}.{name} needs a value. Add {key}.{name}=...")
-        if MASK in str(value):
-            require_unmasked({f"{key}.{name}": value})
+        require_unmasked({f"{key}.{name}": value})
         found[name] = _checked_argument(f"{key}.{name}", value, parameters.get(name))
 
     for name, parameter in parameters.items():

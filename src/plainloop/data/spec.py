@@ -54,7 +54,7 @@ class Spec:
         return (centred / self.target_std).astype(np.float32)
 
     def in_target_units(self, values: Tensor) -> Tensor:
-        """The inverse of `as_trained`, in float64."""
+        """Undoes regression's standardising, in float64."""
         if self.target_mean is None:
             return values
         mean = torch.tensor(self.target_mean, dtype=torch.float64)

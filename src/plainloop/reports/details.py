@@ -46,7 +46,7 @@ class Rankings:
 
 
 def _auroc(scores: np.ndarray, members: np.ndarray) -> float:
-    """scikit-learn's gives the same, but takes minutes over thousands of classes. A tie counts half."""
+    """Equal to scikit-learn's, with one sort for each of what may be thousands of classes. A tie counts half."""
     others = np.sort(np.delete(scores, members))
     below = np.searchsorted(others, scores[members], side="left")
     not_above = np.searchsorted(others, scores[members], side="right")

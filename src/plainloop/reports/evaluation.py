@@ -43,8 +43,8 @@ class Scored:
 def report(scored: Scored, spec: Spec, folder: Path, result: dict[str, Any]) -> str:
     """Also adds the report's own figures to `scored.metrics`."""
     sums = scored.evaluation.sums
-    if isinstance(scored.details, ClassDetails):
-        details = _classification(scored, scored.details, spec)
+    if isinstance(scored.details, ClassDetails) and isinstance(sums, ClassCounts):
+        details = _classification(scored, scored.details, sums, spec)
     elif isinstance(scored.details, NumberDetails):
         details = _regression(scored, scored.details)
     elif isinstance(scored.details, LabelDetails):
@@ -120,15 +120,13 @@ def _multilabel(scored: Scored, details: LabelDetails) -> list[str]:
     return _per_class(scored, names, details.actual, details.predicted, details.correct, auroc)
 
 
-def _classification(scored: Scored, details: ClassDetails, spec: Spec) -> list[str]:
+def _classification(scored: Scored, details: ClassDetails, counts: ClassCounts, spec: Spec) -> list[str]:
     names = spec.classes or []
     targets = np.array(details.targets)
     guesses = np.array(details.guesses)
     confidence = np.array(details.confidence)
     is_right = guesses == targets
-    actual = np.bincount(targets, minlength=len(names))
-    predicted = np.bincount(guesses, minlength=len(names))
-    correct = np.bincount(targets[is_right], minlength=len(names))
+    actual = counts.actual.numpy()
     auroc = details.rankings.auroc(members=np.split(np.argsort(targets), actual.cumsum()[:-1]))
 
     low, high = binomtest(int(is_right.sum()), len(is_right)).proportion_ci(method="wilson")
@@ -142,7 +140,7 @@ def _classification(scored: Scored, details: ClassDetails, spec: Spec) -> list[s
     _draw_calibration(right, is_right, confidence)
     return [
         tag("p", accuracy),
-        *_per_class(scored, names, actual, predicted, correct, auroc),
+        *_per_class(scored, names, actual, counts.predicted.numpy(), counts.correct.numpy(), auroc),
         tag("h2", "Confusion and calibration"),
         html_image(png(figure), "Confusion matrix and calibration curve"),
         tag("h2", "The most confident mistakes"),

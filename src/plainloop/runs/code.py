@@ -69,9 +69,13 @@ def edited_files(result: dict[str, Any], config: Config) -> list[str]:
     stored = result["fingerprints"]["code"]
     named = _named_files(config)
     edited = [name for name, file in named.items() if stored.get(name) != file.digest]
+    unnamed = sorted(stored.keys() - named.keys())  # the run loaded these in a way that no import line shows
+    if not unnamed:
+        return edited
+
     loaded = _loaded_paths().intersection(IMPORTS)
     roots = sorted({file.root for file in named.values()})
-    for name in sorted(stored.keys() - named.keys()):  # the run loaded these in a way that no import line shows
+    for name in unnamed:
         paths = [(root / name).resolve() for root in roots]
         versions = set()
         for path in filter(Path.is_file, paths):

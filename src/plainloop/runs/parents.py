@@ -59,8 +59,9 @@ def note_opener(folder: str, digest: str, model: object) -> None:
         gc.collect()
         return reference() is not None
 
-    if job is not None and callers():
-        callers()[0].opened[folder] = OpenedRun(digest, is_in_use)
+    openers = callers()
+    if job is not None and openers:
+        openers[0].opened[folder] = OpenedRun(digest, is_in_use)
     for module in running_imports():
         module.opened[folder] = OpenedRun(digest, is_in_use=lambda config: True)
 

@@ -126,8 +126,9 @@ class Samples:
     def _record(self, rows: np.ndarray) -> TrainedOn:
         flags = np.zeros(self.count, bool)
         flags[rows] = True
-        hashes = self._hashes()[:, rows].ravel()
-        scored = self._hashes()[:, self.held_out]  # an official split is scored even if it holds a copy
+        all_hashes = self._hashes()
+        hashes = all_hashes[:, rows].ravel()
+        scored = all_hashes[:, self.held_out]  # an official split is scored even if it holds a copy
         is_telling = (hashes != UNKNOWN) & ~np.isin(hashes, scored)
         return TrainedOn(hashes[is_telling], dict.fromkeys(self.names, flags))
 

@@ -200,8 +200,9 @@ class Writer:
             files.write_result(self.folder, self.result)
         finally:
             summary = best | metrics | {"status": self.result["status"]}
-            if continuation_marks(self.result):
-                summary["continued"] = "; ".join(continuation_marks(self.result))
+            marks = continuation_marks(self.result)
+            if marks:
+                summary["continued"] = "; ".join(marks)
             note = self.logger.finish(summary, exit_code, {} if exit_code else self._uploads())
             if note:
                 with suppress(OSError):

@@ -25,9 +25,10 @@ def start_from(model: nn.Module, spec: Spec, run: Path, layers: list[str] | dict
     if layers:
         sources = _chosen_layers(own, stored, layers if isinstance(layers, dict) else dict(zip(layers, layers)))
     else:
-        _require_same_features(run, Spec(**checkpoint["data"]), spec)
+        stored_spec = Spec(**checkpoint["data"])
+        _require_same_features(run, stored_spec, spec)
         sources = {name: name for name in own if name in stored}
-        if _has_other_outputs(Spec(**checkpoint["data"]), spec):
+        if _has_other_outputs(stored_spec, spec):
             head = _last_layer(model, spec.num_outputs)
             sources = {name: source for name, source in sources.items() if _layer_of(name) != head}
     if not sources:

@@ -30,6 +30,7 @@ from plainloop.sweeps.study import (
     propose,
     ranked_trials,
     record_outcome,
+    require_not_refused,
     require_same_search,
 )
 from plainloop.sweeps.view import View
@@ -161,8 +162,7 @@ def _check_earlier_trials(launcher: JobLauncher, search_jobs: SearchJobs, study:
         job = search_jobs.trial(trial, monitor)
         if (job.folder / "result.json").exists():
             for ended in launcher.run(iter([job]), on_start=lambda job: None):
-                if ended.outcome.status == "refused":
-                    raise UserError(f"This search cannot go on: {ended.outcome.error} Choose another name.")
+                require_not_refused(ended.outcome)
                 _require_same_origins(study, job, ended.outcome)
             return
 

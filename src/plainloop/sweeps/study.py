@@ -98,13 +98,17 @@ def changed_origins(study: "Study", job: Job, outcome: Outcome) -> list[str]:
     return changed
 
 
+def require_not_refused(outcome: Outcome) -> None:
+    if outcome.status == "refused":
+        raise UserError(f"This search cannot go on: {outcome.error} Choose another name.")
+
+
 def record_outcome(study: "Study", number: int, outcome: Outcome, monitor: str) -> None:
     from optuna.study import StudyDirection
     from optuna.trial import TrialState
 
     score = outcome.metrics.get(monitor)
-    if outcome.status == "refused":
-        raise UserError(f"This search cannot go on: {outcome.error} Choose another name.")
+    require_not_refused(outcome)
     if outcome.status == "interrupted":
         return  # the trial stays RUNNING, so the same command continues it
     if outcome.pruned:

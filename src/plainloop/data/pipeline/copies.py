@@ -20,9 +20,9 @@ def copy_hashes(hashes: np.ndarray, strata: np.ndarray, columns: Iterable[np.nda
     if counts.max() == 1:
         return hashes
     has_other_label = strata != strata[first_rows][value_of_row]
-    is_common = (counts >= max(COMMON, COMMON_SHARE * len(hashes))) & (
-        np.bincount(value_of_row, weights=has_other_label) > 0
-    )
+    has_mixed_labels = np.bincount(value_of_row, weights=has_other_label) > 0
+    is_frequent = counts >= max(COMMON, COMMON_SHARE * len(hashes))
+    is_common = is_frequent & has_mixed_labels
     if columns is not None:
         is_common |= _is_expected(columns, first_rows, total=len(hashes))
     return np.where(is_common[value_of_row], np.uint64(UNKNOWN), hashes)

@@ -42,6 +42,11 @@ class Part:
     is_inside: np.ndarray
     wanted: float
 
+    @property
+    def size_error(self) -> float:
+        """Above 1 if its size is off by a tenth, and by more than two samples."""
+        return abs(self.is_inside.sum() - self.wanted) / max(2, 0.1 * self.wanted)
+
 
 @dataclass
 class Splitter:
@@ -121,18 +126,16 @@ class Splitter:
         strata = self.strata[rows]
         wanted = np.bincount(strata) * part.wanted / len(rows)
         found = np.bincount(strata[part.is_inside], minlength=len(wanted))
-        of_size = abs(found.sum() - part.wanted) / max(2, 0.1 * part.wanted)
         of_strata = np.abs(found - wanted) / np.maximum(2, 0.2 * wanted)
-        return max(of_size, of_strata.max())
+        return max(part.size_error, of_strata.max())
 
     def _note_if_uneven(self, name: str, rows: np.ndarray, part: Part) -> None:
         if self._unevenness(rows, part) <= 1:
             return
         _, sizes = np.unique(self.units[rows], return_counts=True)
-        size = part.is_inside.sum()
         fault = "lacks the data's mix of targets"
-        if abs(size - part.wanted) > max(2, 0.1 * part.wanted):
-            fault = f"has {size:,} samples where {part.wanted:,.0f} were asked for"
+        if part.size_error > 1:
+            fault = f"has {part.is_inside.sum():,} samples where {part.wanted:,.0f} were asked for"
         self.notes.append(
             f"The {name} split {fault}, because groups and copies stay whole: "
             f"there are only {len(sizes):,}, of up to {sizes.max():,} samples."
