@@ -1,19 +1,9 @@
 """The accuracy that the defaults and the named experiments reach."""
 
-import os
-import sys
-import warnings
 from pathlib import Path
 from statistics import mean
 
-from measure import ROOT, main, results, row, train
-
-TABLES = {
-    "penguins.csv": "species",
-    "titanic.csv": "Survived",
-    "winequality-red.csv": "quality",
-    "Pumpkin_Seeds_Dataset.csv": "Class",
-}
+from measure import main, results, row, train
 
 
 def scores(*overrides):
@@ -51,32 +41,5 @@ def photos(arguments):
     row("pretrained", *scores(*data, "model=pretrained", "model.name=timm/resnet18.a1_in1k"))
 
 
-def tables(arguments):
-    """Five folds of each file in --tables. scikit-learn gets the same folds, and our validation rows too."""
-    sys.path.insert(0, str(ROOT / "src"))
-    import numpy as np
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.neural_network import MLPClassifier
-
-    from plainloop.base.settings import Splitting
-    from plainloop.data.pipeline.prepare import prepare
-    from plainloop.data.table import table
-
-    warnings.simplefilter("ignore")
-    row("table", "plainloop", "logistic regression", "MLPClassifier")
-    for name, target in TABLES.items():
-        path, theirs = os.path.abspath(f"{arguments.tables}/{name}"), []
-        for fold in range(5):
-            data = prepare(table(path, target), "classification", Splitting(None, None, 0, 5, fold, True))
-            x, y = (data.inputs - data.spec.mean) / data.spec.std, data.targets.values
-            seen, held_out = np.r_[data.rows["train"], data.rows["val"]], data.rows["test"]
-            models = LogisticRegression(max_iter=1000), MLPClassifier(random_state=0)
-            theirs.append([100 * model.fit(x[seen], y[seen]).score(x[held_out], y[held_out]) for model in models])
-        ours = scores("data=table", f"data.path={path}", f"data.target={target}", "data.fold=range(5)")[0]
-        row(name, ours, *np.mean(theirs, axis=0).tolist())
-
-
 if __name__ == "__main__":
-    main(
-        {part.__name__: part for part in (mnist, fashion, precision, photos, tables)}, photos="photos", tables="tables"
-    )
+    main({part.__name__: part for part in (mnist, fashion, precision, photos)}, photos="photos")

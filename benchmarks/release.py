@@ -30,7 +30,7 @@ for line in sys.stdin:
 COMPARED = {
     "the default run": [],
     "a CNN with augmentation and dropout": ["model=cnn", "augment=crop_flip", "model.dropout=0.3", "trainer.epochs=4"],
-    "a table": ["data=table", "data.path=wine.csv", "data.target=kind"],
+    "a table": ["data=table", "data.path=wine.csv", "data.target=kind", "model=mlp"],
     "accumulation, clipping, warm-up and the average": [
         "trainer.accumulate=2",
         "trainer.clip_norm=1",

@@ -1,12 +1,12 @@
 defaults:
   - _self_
   - loop: default
-  - model: mlp
   - optimizer: sgd
+  - scheduler: none
+  - model: mlp # an option can choose for the groups above it, as model=table and data=table do
   - loss: cross_entropy
   - device: auto
   - data: digits
-  - scheduler: none
   - augment: none
   - logger: wandb
   - experiment: null
@@ -26,7 +26,7 @@ init_layers: null # take only these layers from it, such as [encoder]; {backbone
 trust: [] # _target_ names that a stored run may use, beyond those in your configs
 
 trainer:
-  epochs: 20 # passes over the training split
+  epochs: 20 # passes over the training split; auto takes a number of steps that follows its size, in 20 epochs
   max_steps: null # train for this many optimizer steps, in place of trainer.epochs
   val_every_steps: null # validate after this many steps, not after each pass; each such stretch counts as an epoch
   monitor: auto # picks the best epoch; auto is val/accuracy, or val/mae for regression; null keeps the last

@@ -60,6 +60,8 @@ def as_text(comment: str) -> str:
 
 def describe_option(path: Path) -> str:
     content = yaml.safe_load(path.read_bytes())
+    if path.parent.name in content:  # @package _global_
+        return f"`{content[path.parent.name]['_target_']}`, with the recipe that trains it"
     if "_target_" not in content:
         parents = [name for name in content.get("defaults", []) if name != "_self_"]
         return " ".join(f"As `{path.parent.name}={parent}`, with:" for parent in parents)
@@ -90,7 +92,9 @@ def reference() -> str:
         if group_keys:
             sections.append(section(f"Every `{group}`", group_keys))
         for path in sorted((ROOT / "conf" / group).glob("*.yaml")):
-            sections.append(section(f"`{group}={path.stem}`", keys_in(path, f"{group}."), describe_option(path)))
+            is_global = "@package _global_" in path.read_text(encoding="utf-8")
+            keys = keys_in(path, "" if is_global else f"{group}.")
+            sections.append(section(f"`{group}={path.stem}`", keys, describe_option(path)))
     return "\n".join(sections)
 
 

@@ -61,6 +61,7 @@ def test_every_option_takes_a_step(option, monkeypatch, fake_cifar):
         "data=images": "data.path=photos",
         "data=arrays": "data.path=a.npz",
         "data=dataset": "+data.train={_target_:samples.Pairs,noise:0} data.workers=0",
+        "model=table": make_table(),
         "model=fast_cnn": "data=mnist",
         "model=pretrained": "model.weights=false model.input_size=32",
     }

@@ -103,7 +103,7 @@ def test_the_generated_reference_has_every_key_with_its_default():
     for path in [ROOT / "conf/config.yaml", *ROOT.glob("conf/*/*.yaml")]:
         group, content = path.parent.name, yaml.safe_load(path.read_text())
         if group not in ("experiment", "debug", "search"):
-            keys = flatten(content, "" if group == "conf" else f"{group}.").items()
+            keys = flatten(content, "" if group == "conf" or group in content else f"{group}.").items()
             defined |= {(k, str(v)) for k, v in keys if not re.fullmatch(r"(\w+\.)?(defaults|_target_)|hydra.*", k)}
     assert len(defined) > 100 and defined <= listed
     assert generate["fit_source"]() in (ROOT / "src/plainloop/loop.py").read_text()

@@ -11,6 +11,7 @@ from PIL import Image
 
 import plainloop
 from plainloop.data import images
+from plainloop.data.images.decoding import Pixels, decode
 from plainloop.data.pipeline import stores
 from plainloop.data.spec import Normalize, Spec
 from plainloop.models.pretrained import Pretrained
@@ -47,7 +48,9 @@ def transparent():
 )
 def test_files_decode_as_a_viewer_shows_them(name, save):
     save(name)
-    assert images.decode(Path(name), (3, 16, 16)) == pytest.approx(np.asarray(picture(), int).transpose(2, 0, 1), abs=3)
+    assert decode(Path(name), Pixels((3, 16, 16))) == pytest.approx(
+        np.asarray(picture(), int).transpose(2, 0, 1), abs=3
+    )
 
 
 def test_the_cache_is_reused_until_a_file_changes(monkeypatch):
@@ -58,7 +61,7 @@ def test_the_cache_is_reused_until_a_file_changes(monkeypatch):
     first = images.images("photos", 8)
     assert first.inputs.shape == (42, 3, 8, 8) and first.classes == ["blue", "green", "red"]
     with monkeypatch.context() as patch:
-        patch.setattr(images, "decode", None)
+        patch.setattr(images.decoding, "decode", None)
         patch.setattr(stores, "IN_MEMORY_BYTES", 0)
         assert np.array_equal(images.images("photos", 8).inputs[np.array([5, 2])], first.inputs[[5, 2]])
     picture().save("photos/blue/p0_0.png")
@@ -152,3 +155,115 @@ def test_a_pretrained_run_takes_the_backbones_size_and_reloads_without_downloadi
     monkeypatch.setattr(models.WeightsEnum, "get_state_dict", None)
     assert result(train(options))["epochs"] == 2 and plainloop.load(run).spec.input_shape == [3, 224, 224]
     assert "Did you mean resnet18?" in error_of(train, "model=pretrained model.name=resnet_18", "typo")
+
+
+def save_bars(folder, upright, count=12, scale=lambda bars: (255 * bars).astype(np.uint8), suffix=".png", prefix=""):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(list(f"{folder}{upright}".encode()))
+    for index in range(count):
+        bars = random.uniform(0, 0.2, (8, 8))
+        bars[3:5] += 0.8
+        Image.fromarray(scale(bars.T if upright else bars)).save(Path(folder, f"{prefix}{index}{suffix}"))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "training_set/{} test_set/{}",
+        "seg_train/seg_train/{} seg_test/seg_test/{}",
+        "TrainImages/{} Evaluation/{} train_masks/{}",
+        "{}/train {}/test",
+        "{} test/{}",
+    ],
+)
+def test_split_folders_under_other_names(layout):
+    for folder in layout.split():
+        save_bars("set/" + folder.format("flat"), upright=False, count=3)
+        save_bars("set/" + folder.format("upright"), upright=True, count=3)
+    source = images.images("set", 8)
+    assert source.classes == ["flat", "upright"] and len(source.names) == 12
+    assert {name for name in source.names if "est" in name or "Eval" in name} == {
+        source.names[row] for row in source.given["test"]
+    }
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        ("train test", "named as splits"),
+        ("cars_train cars_test", "named as splits"),
+        ("val/a val/b test/a test/b", "named as splits"),
+        ("cats dogs test", "the folders test are named as splits"),
+        ("all/train/a all/train/b", "if the class folders are inside it"),
+        ("bus car train", None),
+        ("invalid valid", None),
+        ("beaker flask test_tube", None),
+    ],
+)
+def test_split_folders_are_never_classes(folders, expected):
+    for folder in folders.split():
+        save_bars(f"set/{folder}", upright=False, count=2)
+    if expected:
+        assert expected in error_of(train, "data=images data.path=set")
+    else:
+        assert images.images("set", 8).classes == folders.split()
+
+
+@pytest.mark.parametrize("cell", ["{}.png", "{}", "train/{}.png", "C:\\data\\set\\train\\{}.png", "./train/{}.PNG"])
+def test_images_labelled_by_a_table(cell):
+    save_bars("set/train", upright=False, prefix="1")
+    save_bars("set/train", upright=True, prefix="2")
+    save_bars("set/test", upright=True, prefix="1", count=3)  # the same names, without labels
+    lines = [f"{label},{cell.format(f'{label}{index}')}" for label in (1, 2) for index in range(12)]
+    write("set/train.csv", "\n".join(["label,file", *lines]))
+    options = "data=images data.path=set data.size=8 trainer.epochs=10"
+    assert "add data.labels=train.csv" in error_of(train, options)
+    run = train(f"{options} data.labels=train.csv")
+    assert sum(result(run)["samples"].values()) == 24
+    assert "Left out 3 images without a label" in (run / "train.log").read_text()
+    assert "input/accuracy 1.0000" in command(f"evaluate run={run} input=set/train.csv")
+    assert plainloop.load(run).predict("set/test")["prediction"].tolist() == ["2"] * 3
+
+
+def test_a_table_of_numbers_for_images_and_what_is_wrong_with_one():
+    save_bars("set", upright=False, prefix="f")
+    save_bars("set", upright=True, prefix="u")
+    lines = [f"{letter}{index}.png,{angle},x" for letter, angle in [("f", 0.5), ("u", 90.5)] for index in range(12)]
+    write("angles.csv", "\n".join(["file,angle,note", *lines]))
+    options = "data=images data.path=set data.size=8 data.labels=angles.csv"
+    assert "Beside the files it has angle, note" in error_of(train, options)
+    assert "Add loss=mse" in error_of(train, f"{options} data.target=angle")
+    run = train(f"{options} data.target=angle loss=mse trainer.epochs=30")
+    assert result(run)["metrics"]["test/mae"] < 10
+    save_bars("words/flat", upright=False, count=1)
+    assert "Name each folder" in error_of(command, f"evaluate run={run} input=words")
+
+    for line, expected in [("gone.png,1,x", "'gone.png' in data row 25"), ("f0.png,1,x", "is also in data row 1")]:
+        write("angles.csv", "\n".join(["file,angle,note", *lines, line]))
+        assert expected in error_of(train, f"{options} data.target=angle loss=mse", "other")
+    write("angles.csv", "\n".join(lines))
+    assert "Add data.header=false" in error_of(train, options, "other")
+
+
+DEEP = {
+    "dim 16 bits": (".png", lambda bars: (10 + 90 * bars).astype(np.uint16)),
+    "large floats": (".tif", lambda bars: (400 + 3000 * bars).astype(np.float32)),
+    "small floats": (".tif", lambda bars: (1e-4 * bars - 1e-5).astype(np.float32)),
+    "32 bits": (".tif", lambda bars: (1e6 + 1e6 * bars).astype(np.int32)),
+}
+
+
+@pytest.mark.parametrize("kind", DEEP)
+def test_deep_images_keep_their_values(kind):
+    suffix, scale = DEEP[kind]
+    save_bars("set/flat", upright=False, scale=scale, suffix=suffix)
+    save_bars("set/upright", upright=True, scale=scale, suffix=suffix)
+    first = f"set/flat/0{suffix}"
+    assert np.array_equal(images.images("set", 8, channels=1).inputs[0, 0], np.asarray(Image.open(first)))
+    run = train("data=images data.path=set data.size=8 trainer.epochs=10")
+    assert "input/accuracy 1.0000" in command(f"evaluate run={run} input=set")
+
+    save_bars("set/flat", upright=False, count=1, prefix="ordinary")
+    assert "it has 8 bits" in error_of(command, f"predict run={run} input=set output=out.csv")
+    mixed = images.images("set", 8)
+    assert (mixed.inputs[0].min(), mixed.inputs[0].max()) == (0, 255) and "ordinary0.png has 8 bits" in mixed.notes[0]

@@ -60,7 +60,7 @@ def save(kind, parts):
         inputs, labels = parts[""]
         lines = [f"{i + 1},{','.join(map(str, row.ravel()))},{'ht'[labels[i]]}" for i, row in enumerate(inputs)]
         write("coins.csv", "\n".join([f"id,{','.join(f'v{i}' for i in range(64))},coin", *lines]))
-        return "data=table data.path=coins.csv data.target=coin"
+        return "data=table data.path=coins.csv data.target=coin model=mlp"
     if kind == "images":
         for split, (inputs, labels) in parts.items():
             for index, (pixels, label) in enumerate(zip(inputs, labels)):
@@ -299,4 +299,4 @@ def test_a_parent_whose_columns_have_other_names_is_refused():
     data = make_table()
     parent = train(data, "parent")
     write("plants.csv", Path("plants.csv").read_text().replace("width", "breadth"))
-    assert "width, breadth" in error_of(train, f"{data} init_from={parent}")
+    assert "lacks: width" in error_of(train, f"{data} init_from={parent}")

@@ -42,7 +42,7 @@ OPTIONS = {
     "numbers": "loss=mse",
     "labels": "loss=mse loss._target_=torch.nn.BCEWithLogitsLoss",
     "other": "loss._target_=samples.Shrink",
-    "mlp": "model.hidden=[8] model.dropout=0.1",
+    "mlp": "model=mlp model.hidden=[8] model.dropout=0.1",
     "cnn": "model=cnn model.channels=[4] model.hidden=[]",
     "fast_cnn": "model=fast_cnn model.channels=[4,4] model.hidden=[8]",
     "resnet": "model=resnet model.depth=8 model.width=2",

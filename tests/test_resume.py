@@ -121,8 +121,7 @@ def test_another_config_is_refused_by_name_and_changes_nothing(action, expected)
 
 
 def test_changed_data_is_refused_and_moved_data_is_not():
-    table = make_table()
-    train(table)
+    train(f"{make_table()} model=mlp")
     os.rename("plants.csv", "moved.csv")
     assert "plants.csv is not a file" in error_of(command, "train resume=outputs/run")
     command("train resume=outputs/run data.path=moved.csv trainer.epochs=3")

@@ -177,3 +177,7 @@ def test_a_secret_is_never_stored_never_reaches_a_constructor_as_a_mask_and_cann
 def test_masking_leaves_code_as_it_is(line):
     assert redact_code(line, ["read", "names"]) == line
     assert redact_code(f"{line}; api_key = 'abc'", []) == f"{line}; api_key = '{MASK}'"
+
+
+def test_a_setting_named_sig_is_no_secret():
+    assert redact({"model": {"sig": 0.5}}, []) == {"model": {"sig": 0.5}}

@@ -17,6 +17,7 @@ LAYERS = [  # each may import only those before it
     "device",
     "losses",
     "optim",
+    "muon",
     "models",
     "config",
     "runs",

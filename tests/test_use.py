@@ -55,7 +55,7 @@ def test_predict_and_evaluate_on_other_data_agree_with_scikit_learn():
 
 def test_regression_is_in_the_targets_units():
     make_table()
-    run = train("data=table data.path=plants.csv data.target=price loss=mse trainer.epochs=15")
+    run = train("data=table data.path=plants.csv data.target=price loss=mse trainer.epochs=auto")
     command("evaluate run=outputs/run input=plants.csv")
     truth = [float(row["price"]) for row in read_csv("plants.csv")]
     values, found = plainloop.load(run).predict("plants.csv")["prediction"], evaluated(run, "evaluation-plants")

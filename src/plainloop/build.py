@@ -64,7 +64,8 @@ def build_state(
         seed_everything(hash((config["seed"], ranks.RANK)) % 2**32)
     device.compile(model)
 
-    progress = Progress(trainer, batches_per_pass=len(data.train), accumulate=int(config["trainer"]["accumulate"]))
+    accumulate = int(config["trainer"]["accumulate"])
+    progress = Progress(trainer, len(data.train.rows), batches_per_pass=len(data.train), accumulate=accumulate)
     optimizer = make_optimizer(config["optimizer"], model, criterion, trainer)
     data.notes += freeze_modules_in_eval_mode(criterion)
     scheduler = make_scheduler(config, optimizer, progress, trainer)
@@ -142,7 +143,7 @@ def precompute_frozen_features(model: nn.Module, criterion: ScalarLoss, data: Da
 def make_optimizer(node: Config, model: nn.Module, criterion: nn.Module, trainer: Trainer) -> Optimizer:
     named_parameters = [*model.named_parameters(), *criterion.named_parameters("criterion")]
     groups = parameter_groups(named_parameters, trainer.param_groups)
-    supplied: dict[str, Any] = {"params": groups}
+    supplied: dict[str, Any] = {"params": groups, "model": model}
     if target_of("optimizer", node) in (SGD, Adam, AdamW) and not node.get("dampening"):
         supplied["fused"] = True
     with refusing_bad_values("optimizer"), quick_imports():  # the first optimizer imports torch's compiler

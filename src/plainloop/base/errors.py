@@ -2,6 +2,8 @@
 
 import difflib
 import errno
+import re
+import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -50,6 +52,22 @@ def listed(names: list[str], at_most: int = 6) -> str:
     if len(names) > at_most:
         text += f" and {len(names) - at_most:,} more"
     return text
+
+
+def override(key: str, value: str | list[str]) -> str:
+    """KEY=VALUE for a name or a list of names, quoted so that it can be pasted into a shell."""
+    if isinstance(value, list):
+        return shlex.quote(f"{key}=[{','.join(_quoted(name) for name in value)}]")
+    return shlex.quote(f"{key}={_quoted(value)}")
+
+
+def _quoted(name: str) -> str:
+    """In the grammar of overrides, where a backslash is special only before a quote."""
+    if re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII) and name.lower() not in ("null", "true", "false", "inf", "nan"):
+        return name
+    one_line = " ".join(name.split())
+    escaped = re.sub(r'(\\+)(?="|$)', r"\1\1", one_line).replace('"', r"\"")
+    return f'"{escaped}"'
 
 
 @contextmanager

@@ -14,7 +14,7 @@ MASK = "<redacted>"
 SHORTEST = 4  # masking a shorter value wherever it turns up would garble ordinary text
 SECRET_WORD = (
     r"(passw(or)?d|passphrase|secret|credential|(api|access|auth|private|secret|licen[cs]e)_?key)s?"
-    r"|(^|_)(pwd|auth|authorization|webhook|webhook_url|(hf|hub|api|access|auth)_tokens)|^(pass|sig)"
+    r"|(^|_)(pwd|auth|authorization|webhook|webhook_url|(hf|hub|api|access|auth)_tokens)|^pass"
 )
 ABOUT_A_SECRET = re.compile(r"_(file|path|dir|name|column|env|type|mode)$")  # as in password_file
 TEXT_TOKEN = re.compile(  # a tokenizer's, as in pad_token
@@ -25,6 +25,7 @@ RANDOM_LOOKING = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20}")
 RECOGNISABLE = re.compile(
     r"""(?<=://)[^/\s:@{]*:(?!\d+/)[^\s{"']+(?=@)"""  # user:password in a URL, but not an f-string's {password}
     r"|(?<=://)\w{20,}(?=@)"  # a token in place of both
+    r"""|(?<=[?&]sig=)[^\s&"'{]+"""  # a signed URL's signature
     r"|\b(wandb_v1_|hf_|ghp_|sk-)(?=[\w-]*\d)[\w-]{30,}"  # a key with a well-known prefix
 )
 NAME_AND_SEPARATOR = (  # name=, "name": , config["name"] = , or name: str =
@@ -52,7 +53,7 @@ def is_secret(name: str, value: object) -> bool:
         return True
     if not isinstance(value, str) or _is_number(value) or ABOUT_A_SECRET.search(last):
         return False
-    if re.search(f"({SECRET_WORD})_", last) and not last.startswith(("pass_", "sig_", "auth_")):  # db_password_prod
+    if re.search(f"({SECRET_WORD})_", last) and not last.startswith(("pass_", "auth_")):  # db_password_prod
         return True
     if last.endswith("token"):
         return not TEXT_TOKEN.search(last) and len(value) >= 4 and value[0] not in "<["

@@ -18,7 +18,7 @@ IGNORE_INDEX = -100  # torch's default for a target that does not count
 class RunSettings:
     """The keys under `trainer` that work with any loop, because `run` applies them."""
 
-    epochs: PositiveInt
+    epochs: PositiveInt | Literal["auto"]
     max_steps: PositiveInt | None
     val_every_steps: PositiveInt | None
     monitor: str | None

@@ -4,7 +4,12 @@ import re
 
 from plainloop.base.errors import UserError
 
-TEXT_KEY = re.compile(r"\+*(name|init_from|data\.(path|root|target|group)|hydra\.(run|sweep)\.dir)")
+TEXT_KEY = re.compile(
+    r"\+*(name|init_from|hydra\.(run|sweep)\.dir"
+    r"|data\.(path|root|target|group|id|time|sheet|separator|labels|val_path|test_path))"
+)
+NAMES_KEY = re.compile(r"\+*data\.(target|numbers|categories|ignore|header)")
+UNQUOTED_LIST = re.compile(r"""\[([^\[\]"']*)\]""")
 PLAIN_VALUE = re.compile(r"[\w ./,:$@%+*?|-]*", re.ASCII)  # what Hydra's grammar takes without quotes
 NOT_TEXT = re.compile(r"[+-]?([\d_.]+(e[+-]?\d+)?|inf|nan)|true|false", re.IGNORECASE)  # Hydra would read 1.10 as 1.1
 OPTIONAL_GROUPS = ("+experiment", "+debug", "+search")
@@ -15,13 +20,23 @@ def quoted(argument: str) -> str:
     key, _, value = argument.partition("=")
     if key in OPTIONAL_GROUPS:
         return argument.removeprefix("+")  # other Hydra projects need this +, and Hydra would refuse it here
-    if not TEXT_KEY.fullmatch(key) or is_quoted(value) or "${" in value:
+    if is_quoted(value) or "${" in value:
         return argument
+    names = UNQUOTED_LIST.fullmatch(value)
+    if names and NAMES_KEY.fullmatch(key):
+        return f"{key}=[{','.join(_as_text(name.strip()) for name in names[1].split(','))}]"
+    is_list = NAMES_KEY.fullmatch(key) and value.startswith("[") and value.endswith("]")
+    if TEXT_KEY.fullmatch(key) and not is_list:
+        return f"{key}={_as_text(value)}"
+    return argument
+
+
+def _as_text(value: str) -> str:
     is_whole_number = re.fullmatch(r"[1-9][0-9]*", value)
-    if is_whole_number or (PLAIN_VALUE.fullmatch(value) and not NOT_TEXT.fullmatch(value)):
-        return argument
+    if is_whole_number or (PLAIN_VALUE.fullmatch(value) and not NOT_TEXT.fullmatch(value) and value != ","):
+        return value
     escaped = value.replace("'", r"\'")
-    return f"{key}='{escaped}'"
+    return f"'{escaped}'"
 
 
 def is_quoted(value: str) -> bool:

@@ -10,5 +10,8 @@ from plainloop.use.predict import write_predictions
 def main(arguments: list[str]) -> None:
     source = Path(require(arguments, "input", "PATH")).expanduser()
     output = Path(require(arguments, "output", "FILE.csv")).expanduser()
-    count = write_predictions(open_run(arguments), source, output)
+    notes: list[str] = []
+    count = write_predictions(open_run(arguments), source, output, notes)
+    for note in notes:
+        print(f"Note: {note}")
     print(f"Wrote {count:,} predictions to {output}")

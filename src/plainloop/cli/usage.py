@@ -84,6 +84,9 @@ def options_by_key() -> dict[str, list[str]]:
         group = path.parent.name
         if group in ("experiment", "debug", "search"):
             continue
-        for key in flatten(yaml.safe_load(path.read_bytes()) or {}, prefix=f"{group}."):
+        content = yaml.safe_load(path.read_bytes()) or {}
+        if b"@package _global_" in path.read_bytes():
+            content = content.get(group) or {}
+        for key in flatten(content, prefix=f"{group}."):
             owners.setdefault(key, []).append(f"{group}={path.stem}")
     return owners

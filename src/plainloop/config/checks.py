@@ -19,10 +19,10 @@ DATA_FACTS = ("input_shape", "num_features", "num_classes", "num_outputs", "spec
 SUPPLIED = {  # what a group's target can ask for by name
     "loop": ("run", "data", "model", "criterion", "optimizer", "scheduler", "device", "trainer"),
     "model": DATA_FACTS,
-    "optimizer": ("params", "fused"),
+    "optimizer": ("params", "fused", "model"),
     "loss": (*DATA_FACTS, "weight"),
     "device": ("suits_bf16",),
-    "data": ("task", "ignore_index"),
+    "data": ("task", "ignore_index", "trained_spec"),
     "scheduler": ("optimizer", "T_max", "total_steps", "max_lr", "mode"),
     "augment": ("spec",),
     "logger": ("folder", "run_id", "name", "config", "sweep"),

@@ -77,7 +77,13 @@ class Job:
 
 def absolute_paths(config: Config, cwd: Path) -> None:
     """So that the stored config works from any folder."""
-    for node, key in [(config["data"], "root"), (config["data"], "path"), (config, "init_from")]:
+    data = config["data"]
+    keys = [(data, "root"), (data, "path"), (config, "init_from")]
+    if str(data.get("_target_")).startswith("plainloop."):  # in a user's source, these may be no paths
+        keys += [(data, "val_path"), (data, "test_path")]
+        if data.get("labels") and not (cwd / Path(str(data["path"])).expanduser() / str(data["labels"])).exists():
+            keys.append((data, "labels"))  # one that is inside data.path moves with it
+    for node, key in keys:
         if node.get(key) not in UNSET:
             node[key] = str(cwd / Path(str(node[key])).expanduser())
 
@@ -137,8 +143,14 @@ def backbone_size(name: str) -> int:
     return training_inputs(name).size
 
 
+def times(factor: int, count: object) -> int:
+    """A count that is no number is left for its own key's check to refuse."""
+    return factor * count if isinstance(count, int) and count > 0 else factor
+
+
 def register_resolvers() -> None:
     """The functions that conf/ calls as ${name:argument}."""
     OmegaConf.register_new_resolver("backbone_size", backbone_size, replace=True)
+    OmegaConf.register_new_resolver("times", times, replace=True)
     OmegaConf.register_new_resolver("folder_name", folder_name, use_cache=True, replace=True)
     OmegaConf.register_new_resolver("job_name", job_name, replace=True)

@@ -35,12 +35,13 @@ class Source:
     names: Sequence[str] | np.ndarray | None = None  # what to call each sample in messages
     white: float | None = None  # for images that are not uint8: a white pixel's value
     hashes: np.ndarray | None = None  # change with a sample, for the fingerprint; by default computed from `inputs`
-    encode: Encode | None = None  # given the training rows, returns the inputs and the Spec fields that it fitted
+    encode: Encode | None = None  # given the training rows, returns the inputs, the Spec fields it fitted, any "notes"
     notes: list[str] = field(default_factory=list)  # printed before training
     input_hashes: np.ndarray | None = None  # equal for samples that look alike to the model; by default `hashes`
     columns: Callable[[], Iterable[np.ndarray]] | None = None  # gives each feature's values, if `inputs` do not
     origins: np.ndarray | None = None  # a further hash, by which a later run knows a sample, such as of its file
     official: bool = False  # keeps the training split as published, even if it shares a sample with `given`
+    times: np.ndarray | None = None  # a number for each sample; the latest ones are then validation and the test
 
 
 def cache_folder() -> Path:

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from plainloop.base.settings import IGNORE_INDEX, Task
 
+READ_RULE = 2  # a run's files are always read by the rule that it began with. Release 0.2.0 had rule 1
+
 
 @dataclass
 class Spec:
@@ -28,6 +30,10 @@ class Spec:
     target_shape: list[int] = field(default_factory=list)  # of one sample as the source gives it; [] for one label
     ignore_index: int = IGNORE_INDEX  # the label of a token or pixel that does not count
     class_dim: int = 1  # which dimension of the model's output holds the classes of each token or pixel
+    low: list[float] | None = None  # a table's inputs are held between these two, so that a wild one does no harm
+    high: list[float] | None = None
+    raw_pixels: bool = False  # the values of 16-bit or float images as they are, not as bytes
+    read_rule: int = READ_RULE
 
     @property
     def images(self) -> bool:
@@ -84,18 +90,26 @@ class Normalize(nn.Module):
 
     mean: Tensor
     scale: Tensor
+    low: Tensor
+    high: Tensor
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         self.scales = spec.mean is not None
+        self.limits = spec.low is not None
         self.flatten = spec.flatten
         shape = (-1, 1, 1) if spec.images else (-1,)
         self.register_buffer("mean", torch.tensor(spec.mean or 0.0).reshape(shape))
         self.register_buffer("scale", 1 / torch.tensor(spec.std or 1.0).reshape(shape))
+        self.register_buffer("low", torch.tensor(spec.low or 0.0))
+        self.register_buffer("high", torch.tensor(spec.high or 0.0))
 
     def forward(self, inputs: Any) -> Any:
         if self.scales:
-            inputs = inputs.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale)
+            inputs = inputs.to(torch.float32, copy=True)
+            if self.limits:
+                inputs.clamp_min_(self.low).clamp_max_(self.high)
+            inputs.sub_(self.mean).mul_(self.scale)
         if self.flatten:
             inputs = inputs.flatten(1)
         return inputs

@@ -33,14 +33,14 @@ LATEX_ESCAPES = {
 MARKDOWN_SPECIAL = re.compile(r"[\\`*_|<>\[\]&$~]")
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-SIGNED_NUMBER = re.compile(r"[+-][\d.]+(e[+-]?\d+)?")
+NO_FORMULA = re.compile(r"[+-][\d.,]+(e[+-]?\d+|%)?|[+/-]+")  # a signed number, or a label such as + or +/-
 
 Rows = Iterable[Sequence[object]]  # the first is the header
 
 
 def spreadsheet_text(cell: object) -> object:
     """A spreadsheet would run a cell that starts like a formula."""
-    if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and not SIGNED_NUMBER.fullmatch(cell):
+    if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and not NO_FORMULA.fullmatch(cell):
         return f"'{cell}"
     return cell
 

@@ -2,9 +2,11 @@
 
 import copy
 import io
+import json
 import pickle
 import zipfile
 from collections import OrderedDict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from plainloop.base.errors import UserError
+from plainloop.data.spec import Spec
 from plainloop.runs.files import checkpoint_path, write_atomic
 
 PLAIN_TYPES = (bool, int, float, str, type(None))
@@ -26,6 +29,12 @@ def save(folder: Path, checkpoint: dict[str, Any], names: list[str]) -> None:
     content = buffer.getvalue()
     for name in names:
         write_atomic(checkpoint_path(folder, name), content, durable=True)
+
+
+def storable_spec(spec: Spec) -> dict[str, Any]:
+    """A table's part is JSON text, because torch takes a second to save or load a wide table's many small objects."""
+    fields = vars(spec) | {"table": json.dumps(spec.table) if spec.table else None}
+    return storable(fields)
 
 
 def storable(value: Any) -> Any:
@@ -77,7 +86,17 @@ def load(folder: Path, name: str) -> dict[str, Any]:
         raise UserError(f"{path} is truncated or damaged. {mend}") from None
     if "added" not in checkpoint:
         _complete(checkpoint)
+    if isinstance(checkpoint["data"].get("table"), str):
+        checkpoint["data"]["table"] = json.loads(checkpoint["data"]["table"])
     return checkpoint
+
+
+def stored_spec(folder: Path) -> Spec | None:
+    """None if the run has no checkpoint that opens."""
+    for name in ("best", "last"):
+        with suppress(UserError):
+            return Spec(**load(folder, name)["data"])
+    return None
 
 
 def epoch_of(folder: Path, name: str) -> int | None:
@@ -98,6 +117,7 @@ def _complete(checkpoint: dict[str, Any]) -> None:
     totals = progress["totals"]
     checkpoint["values"] = {"totals": totals, "samples": dict.fromkeys(totals, progress["samples"]), "newest": {}}
     checkpoint["schedule"]["set_by_hand"] = {}
+    checkpoint["data"]["read_rule"] = 1
     checkpoint["gradients"] = {}
     checkpoint["switches"] = {}
     checkpoint["loop_holds_copies"] = False

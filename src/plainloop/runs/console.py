@@ -73,6 +73,8 @@ def model_summary(model: nn.Module) -> str:
     if len(parts) > MAX_LAYERS_LISTED:
         parts = list(model.named_children())
     lines = [title]
+    if parts and model.extra_repr():
+        lines.append(f"  {model.extra_repr()}")
     for name, part in parts:
         description = f"{type(part).__name__}({part.extra_repr()})"
         if len(description) > 60:

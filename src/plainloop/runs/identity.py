@@ -18,6 +18,8 @@ FREE_KEYS = {  # these cannot change the result, and nor can any key of the logg
     "device.threads",
     "data.root",  # the data's place is free because its fingerprint is compared
     "data.path",
+    "data.val_path",
+    "data.test_path",
     "data.workers",
     "trainer.checkpoint_minutes",
     "trainer.log_every_steps",

@@ -6,6 +6,8 @@ from typing import Any
 from plainloop.base.settings import RunSettings
 
 Row = dict[str, float]
+AUTO_STEPS = 20  # with trainer.epochs=auto, a run has this many steps times the root of its training samples
+AUTO_EPOCHS = 20
 
 
 class Progress:
@@ -13,7 +15,7 @@ class Progress:
 
     SAVED = ("epoch", "step", "passes", "batch", "latest", "best", "latest_is_best", "own_scores", "left_early")
 
-    def __init__(self, trainer: RunSettings, batches_per_pass: int, accumulate: int) -> None:
+    def __init__(self, trainer: RunSettings, samples: int, batches_per_pass: int, accumulate: int) -> None:
         self.trainer = trainer
         self.monitor = trainer.monitor
         self.max_steps = trainer.max_steps
@@ -23,7 +25,12 @@ class Progress:
 
         self.batches_per_pass = batches_per_pass
         self.steps_per_pass = math.ceil(batches_per_pass / accumulate)
-        self.total_steps = self.max_steps or trainer.epochs * self.steps_per_pass
+        if trainer.epochs == "auto":
+            self.max_steps = self.max_steps or AUTO_EPOCHS * math.ceil(AUTO_STEPS * math.sqrt(samples) / AUTO_EPOCHS)
+            self.val_every_steps = self.val_every_steps or math.ceil(self.max_steps / AUTO_EPOCHS)
+            self.total_steps = self.max_steps
+        else:
+            self.total_steps = self.max_steps or trainer.epochs * self.steps_per_pass
         self.total_passes = math.ceil(self.total_steps / self.steps_per_pass)
         self.total_epochs = math.ceil(self.total_steps / (self.val_every_steps or self.steps_per_pass))
 
@@ -89,7 +96,7 @@ class Progress:
         if trainer.patience and self.best and self.epoch - self.best["epoch"] >= trainer.patience:
             return "trainer.patience"
         if self.length_is_reached():
-            return "trainer.max_steps" if self.max_steps else "trainer.epochs"
+            return "trainer.max_steps" if trainer.max_steps else "trainer.epochs"
         if self.left_early:
             return "the loop"
         if self.pruned:

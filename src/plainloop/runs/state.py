@@ -13,7 +13,7 @@ from plainloop.data.pipeline.batches import Data, TrainingBatch
 from plainloop.device import Device
 from plainloop.losses import ScalarLoss
 from plainloop.optim import WarmupScheduler, parameters_of
-from plainloop.runs.checkpoints import storable
+from plainloop.runs.checkpoints import storable_spec
 from plainloop.runs.parallel import RankAveraged
 from plainloop.runs.progress import Progress
 from plainloop.runs.switches import Switches, changed_switches, read_switches, set_switches
@@ -54,7 +54,7 @@ class State:
 
     def __post_init__(self) -> None:
         self.optimizer_names: dict[Optimizer, str] = {self.optimizer: "optimizer"}
-        self.stored_spec = storable(vars(self.data.spec))  # once, since a wide table's is long
+        self.stored_spec = storable_spec(self.data.spec)  # once, since a wide table's is long
 
     def modules(self) -> dict[str, nn.Module]:
         added = {f"added/{name}": thing for name, thing in self.added.items() if isinstance(thing, nn.Module)}

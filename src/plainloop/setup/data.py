@@ -14,7 +14,7 @@ from plainloop.base.randomness import seed_everything
 from plainloop.base.settings import Splitting, Task
 from plainloop.config.checks import ignore_index_in, node_of, splitting_of, task_in, trainer_of
 from plainloop.config.defaults import Config
-from plainloop.config.instantiate import build
+from plainloop.config.instantiate import build, named_parameters, target_of
 from plainloop.data.pipeline.batches import Data, Split
 from plainloop.data.pipeline.prepare import Prepared, prepare
 from plainloop.data.pipeline.splits import SPLIT_RULE
@@ -28,12 +28,18 @@ from plainloop.runs.parents import Parents, noting_parents
 EXAMPLES = 16
 
 
-def load_data(config: Config, split_rule: int = SPLIT_RULE, reuse: bool = False) -> Prepared:
-    """With `reuse`, a process keeps the last data set for the next job, if that is all in memory."""
+def load_data(
+    config: Config, split_rule: int = SPLIT_RULE, trained_spec: Spec | None = None, reuse: bool = False
+) -> Prepared:
+    """`trained_spec` is that of a run whose way of reading the data is to be kept.
+
+    With `reuse`, a process keeps the last data set for the next job, if that is all in memory.
+    """
     node = node_of(config, "data")
     if split_rule == 1 and "read_all" in node:
         node["read_all"] = True  # as it was for the stored fingerprint
-    key = json.dumps(node)  # as text, it can be a cache's key
+    spec_fields = vars(trained_spec) if trained_spec and takes_trained_spec(config) else None
+    key = json.dumps([node, spec_fields])  # as text, it can be a cache's key
     prepared = None
     try:
         prepared = _prepared(key, task_in(config), ignore_index_in(config), splitting_of(config), split_rule)
@@ -43,22 +49,28 @@ def load_data(config: Config, split_rule: int = SPLIT_RULE, reuse: bool = False)
             forget_data()
 
 
+def takes_trained_spec(config: Config) -> bool:
+    return "trained_spec" in named_parameters(target_of("data", config["data"]))
+
+
 def forget_data() -> None:
     _prepared.cache_clear()
     _source.cache_clear()
 
 
 @lru_cache(maxsize=1)
-def _source(node: str, task: Task, ignore_index: int) -> tuple[Source, Parents]:
+def _source(key: str, task: Task, ignore_index: int) -> tuple[Source, Parents]:
     seed_everything(0)  # a source that draws random numbers gives every run the same samples
+    node, spec_fields = json.loads(key)
+    trained_spec = Spec(**spec_fields) if spec_fields else None
     with noting_parents({}) as parents:
-        source = build("data", json.loads(node), task=task, ignore_index=ignore_index)
+        source = build("data", node, task=task, ignore_index=ignore_index, trained_spec=trained_spec)
     return source, parents
 
 
 @lru_cache(maxsize=1)
-def _prepared(node: str, task: Task, ignore_index: int, splitting: Splitting, split_rule: int) -> Prepared:
-    source, parents = _source(node, task, ignore_index)
+def _prepared(key: str, task: Task, ignore_index: int, splitting: Splitting, split_rule: int) -> Prepared:
+    source, parents = _source(key, task, ignore_index)
     return replace(prepare(source, task, splitting, ignore_index, split_rule), parents=parents)
 
 
@@ -128,7 +140,7 @@ def _examples(store: Store, rows: np.ndarray, spec: Spec) -> list[tuple[Tensor, 
     """Raw samples with their labels; images as bytes."""
     inputs, targets = next(store.load([torch.from_numpy(rows)], seed=()))
     if spec.white:
-        inputs = (inputs * (255 / spec.white)).byte()
+        inputs = (inputs * (255 / spec.white)).clamp(0, 255).byte()
     values = spec.in_target_units(targets).tolist()
     if spec.classes and not spec.per_element:
         return [(sample, spec.classes[value]) for sample, value in zip(inputs, values)]

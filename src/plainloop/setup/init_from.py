@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from plainloop.base import ranks
 from plainloop.base.errors import UserError, listed, suggest
-from plainloop.data.source import plain
 from plainloop.data.spec import Spec
 from plainloop.runs import checkpoints
 from plainloop.runs.parents import note_parent
@@ -34,14 +33,14 @@ def start_from(model: nn.Module, spec: Spec, run: Path, layers: list[str] | dict
     if not sources:
         raise UserError(
             f"init_from={run}: the two models share no layer's name. This one has {_listed(list(own), own)}; that one "
-            f"has {_listed(list(stored), stored)}. Pair them with init_layers={{HERE:THERE}}."
+            f"has {_listed(list(stored), stored)}. Pair them with 'init_layers={{HERE:THERE}}'"
         )
 
     misfits = [name for name, source in sources.items() if _shape(own[name]) != _shape(stored[source])]
     if misfits:
         raise UserError(
             f"init_from={run}: its weights do not fit this model ({', '.join(misfits[:4])}). Use that run's model "
-            "settings and inputs of the same shape, or load only some layers with init_layers=[NAME]."
+            "settings and inputs of the same shape, or load only some layers with 'init_layers=[NAME]'"
         )
     own.update({name: stored[source] for name, source in sources.items()})
     model.load_state_dict(own)
@@ -75,21 +74,12 @@ def _chosen_layers(own: Weights, stored: Weights, layers: dict[str, str]) -> dic
 
 
 def _require_same_features(run: Path, old: Spec, new: Spec) -> None:
-    """A table's features come in the order of its columns' and categories' names, so any other name moves them."""
-    if not old.table or not new.table:
-        return
-    before = _features_by_column(old.table)
-    now = _features_by_column(new.table)
-    changed = [name for name in before | now if before.get(name) != now.get(name)]
-    if changed:
+    """data=table reads by the parent's encoding. A source of the user's own around it may not have passed that on."""
+    if old.table and new.table and old.table["columns"] != new.table["columns"]:
         raise UserError(
-            f"init_from={run}: its first layer would get other features, since these columns differ in their name, "
-            f"categories or empty cells: {listed(changed)}. Load only the later layers, with init_layers=[NAME]."
+            f"init_from={run}: its first layer would get other features. Let your source take `trained_spec` and hand "
+            "it to `table`; or load only the later layers, with init_layers."
         )
-
-
-def _features_by_column(table: dict[str, Any]) -> dict[str, object]:
-    return {plain(column["name"]): column.get("values", column.get("flag_empty")) for column in table["columns"]}
 
 
 def _has_other_outputs(old: Spec, new: Spec) -> bool:

@@ -91,7 +91,7 @@ def checked(jobs: list[Job]) -> list[Job]:
 def _identity(config: dict[str, Any]) -> str:
     """Equal for two configs that describe the same run."""
     settings = sorted(settings_of(config).items())
-    return repr(settings) + repr([config["data"].get("path"), config["data"].get("root")])
+    return repr(settings) + repr([config["data"].get(key) for key in ("path", "root", "val_path", "test_path")])
 
 
 def _folders_by_identity(parent: Path, config_dirs: list[Path]) -> dict[str, Path]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ from plainloop.runs.run import Run
 from plainloop.runs.state import Checkpoint, State
 from plainloop.runs.unread import arguments_read, moved_settings, refuse_unreadable
 from plainloop.runs.validation import score
-from plainloop.setup.data import load_data
+from plainloop.setup.data import load_data, takes_trained_spec
 from plainloop.setup.seen import as_scored_by, unseen_by
 from plainloop.training.debugging import debugging
 
@@ -126,7 +126,9 @@ def _test(job: Job, state: State) -> dict[str, float]:
 
 
 def _load_on_every_rank(job: Job, earlier: Result | None) -> Prepared:
-    prepared = _read_on_every_rank(job, files.split_rule_of(earlier) if earlier else SPLIT_RULE)
+    split_rule = files.split_rule_of(earlier) if earlier else SPLIT_RULE
+    trained_spec = ranks.from_first(lambda: _trained_spec(job, earlier))
+    prepared = _read_on_every_rank(job, split_rule, trained_spec)
     if earlier:
         return as_scored_by(job.folder, prepared)
     if job.config["init_from"]:
@@ -134,14 +136,26 @@ def _load_on_every_rank(job: Job, earlier: Result | None) -> Prepared:
     return prepared
 
 
-def _read_on_every_rank(job: Job, split_rule: int) -> Prepared:
+def _trained_spec(job: Job, earlier: Result | None) -> Spec | None:
+    """The run's own if it has begun. A parent's if it was trained on a table: its weights need the same features."""
+    config = job.config
+    if not takes_trained_spec(config):
+        return None
+    own = checkpoints.stored_spec(job.folder) if earlier else None
+    if own or not config["init_from"] or config["init_layers"]:
+        return own
+    parent = checkpoints.stored_spec(Path(config["init_from"]))
+    return parent if parent and parent.table else None
+
+
+def _read_on_every_rank(job: Job, split_rule: int, trained_spec: Spec | None) -> Prepared:
     """The first rank goes first, so that only it downloads or builds a cache."""
     if ranks.FIRST:
-        prepared = load_data(job.config, split_rule, reuse=job.sweep is not None)
+        prepared = load_data(job.config, split_rule, trained_spec, reuse=job.sweep is not None)
         ranks.from_first(lambda: prepared.fingerprints)
         return prepared
     expected: dict[str, str] = ranks.from_first(dict)
-    prepared = load_data(job.config, split_rule)
+    prepared = load_data(job.config, split_rule, trained_spec)
     if prepared.fingerprints != expected:
         raise UserError(f"Rank {ranks.RANK} has read other data than rank 0. Give every node the same files.")
     return prepared
@@ -175,7 +189,7 @@ def _forget_lost_best(job: Job, checkpoint: Checkpoint) -> list[str]:
 def _spec_for(config: Config, prepared: Prepared, checkpoint: Checkpoint | None) -> Spec:
     """A continued run keeps the preprocessing that it began with."""
     if checkpoint:
-        return Spec(**asdict(prepared.spec) | checkpoint["data"])
+        return Spec(**vars(prepared.spec) | checkpoint["data"])
     takes = named_parameters(target_of("model", config["model"]))
     return replace(prepared.spec, flatten="num_features" in takes and "input_shape" not in takes)
 

@@ -43,7 +43,7 @@ def evaluate_run(trained: Trained, source: Path | None, output: Path | None) -> 
 
 def _own_split(trained: Trained) -> Scored:
     spec = trained.spec
-    prepared = as_scored_by(trained.folder, load_data(trained.config, files.split_rule_of(trained.result)))
+    prepared = as_scored_by(trained.folder, load_data(trained.config, files.split_rule_of(trained.result), spec))
     if not same_data(trained.result, prepared.fingerprints):
         raise UserError("This is not the data that the run was trained on. To score other data, give it as input=PATH.")
     data = make_data(trained.config, prepared, spec, trained.device)
@@ -83,15 +83,18 @@ def _other_data(trained: Trained, path: Path) -> Scored:
     details = details_for(spec)
     scorer = Scorer(spec, make_metrics(trained.config), report=details.add if details else None)
     names: list[str] = []
-    for chunk in read(path, spec, trained.config["data"], labelled=True):
+    notes: list[str] = []
+    for chunk in read(path, spec, trained.config["data"], labelled=True, notes=notes):
         _score_chunk(trained, chunk, scorer)
         names += chunk.names or [f"sample {len(names) + index}" for index in range(len(chunk.targets))]
+    for note in notes:
+        print(f"Note: {note}")
 
     def pictures_of(wanted: list[int]) -> dict[int, np.ndarray]:
         """A second pass, so that the first need not keep every image."""
         found = {}
         start = 0
-        for chunk in read(path, spec, trained.config["data"], labelled=True):
+        for chunk in read(path, spec, trained.config["data"], labelled=True, notes=[]):
             for index in wanted:
                 if start <= index < start + len(chunk.targets):
                     found[index] = np.asarray(chunk.inputs[index - start])

@@ -1,6 +1,7 @@
 """A run's best weights with its preprocessing, ready for use."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -97,13 +98,15 @@ class Trained:
 
     def predict(self, inputs: Any) -> Columns:
         """The columns that `plainloop predict` writes, for a path, an array, a DataFrame or a Dataset."""
-        chunks = list(self.predict_chunks(inputs))
+        notes: list[str] = []
+        chunks = list(self.predict_chunks(inputs, notes))
+        if notes:
+            warnings.warn("\n".join(notes), stacklevel=2)
         return {name: _joined([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
-    def predict_chunks(self, inputs: Any) -> Iterator[Columns]:
-        for chunk in read(inputs, self.spec, self.config["data"], labelled=False):
-            columns = {"file": np.array(chunk.names)} if chunk.names else {}
-            yield columns | self._columns(chunk.inputs)
+    def predict_chunks(self, inputs: Any, notes: list[str]) -> Iterator[Columns]:
+        for chunk in read(inputs, self.spec, self.config["data"], labelled=False, notes=notes):
+            yield chunk.keys | self._columns(chunk.inputs)
 
     def _columns(self, inputs: Any) -> Columns:
         spec = self.spec
@@ -118,10 +121,14 @@ class Trained:
         if spec.classes:
             columns = {"prediction": np.array(spec.classes)[values.argmax(axis=1)]}
             return columns | {f"probability_{name}": column for name, column in zip(spec.classes, values.T)}
+        targets = spec.table["target"] if spec.table else None  # a list, if there are several columns
         if spec.task == "multilabel":
-            labels = [" ".join(str(label) for label in np.flatnonzero(row > 0.5)) for row in values]
+            names = targets if isinstance(targets, list) else [str(index) for index in range(values.shape[1])]
+            labels = [" ".join(names[index] for index in np.flatnonzero(row > 0.5)) for row in values]
             columns = {"prediction": np.array(labels)}
-            return columns | {f"probability_{index}": column for index, column in enumerate(values.T)}
+            return columns | {f"probability_{name}": column for name, column in zip(names, values.T)}
+        if spec.task == "regression" and isinstance(targets, list):
+            return {f"prediction_{name}": column for name, column in zip(targets, values.T)}
         columns = {"prediction": values[:, 0]}
         return columns | {f"prediction_{index}": values[:, index] for index in range(1, values.shape[1])}
 

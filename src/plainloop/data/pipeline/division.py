@@ -8,7 +8,7 @@ import numpy as np
 from plainloop.base.errors import UserError, listed
 from plainloop.base.settings import Splitting, Task
 from plainloop.data.pipeline.copies import copy_hashes
-from plainloop.data.pipeline.splits import Splitter, units_of
+from plainloop.data.pipeline.splits import Splitter, TimeSplitter, units_of
 from plainloop.data.pipeline.stores import DatasetStore
 from plainloop.data.pipeline.targets import Targets, strata_of
 from plainloop.data.source import UNKNOWN, Source
@@ -50,6 +50,8 @@ def divide(
         units = units_of(np.where(copies == UNKNOWN, copies, hashes), source.groups)
         kinds_of_overlap["their group"] = source.groups
     splitter = Splitter(strata, units, settings)
+    if source.times is not None:
+        splitter = TimeSplitter(source.times, settings)
     rows = splitter.split(pool, source.given)
     notes = splitter.notes
     if isinstance(source.inputs, DatasetStore) and source.inputs.is_random and source.given:

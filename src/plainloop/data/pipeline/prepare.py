@@ -134,7 +134,8 @@ def prepare(
     fitted: dict[str, Any] = {}
     if source.encode:
         inputs, fitted = source.encode(train)
-    spec = _describe(inputs, targets, task, source.white, fitted)
+    notes = source.notes + fitted.pop("notes", [])
+    spec = _describe(inputs, targets, task, fitted.pop("white", source.white), fitted)
     spec.ignore_index = ignore_index
     _fit_scaling(spec, inputs, targets, train, settings.normalize)
     return Prepared(
@@ -144,7 +145,7 @@ def prepare(
         spec=spec,
         inputs_fingerprint=_digest([hashes]),
         targets_fingerprint=_targets_digest(targets, spec),
-        source_notes=source.notes,
+        source_notes=notes,
         names=source.names,
         origins=source.origins,
     )
@@ -200,12 +201,15 @@ def _fit_scaling(spec: Spec, inputs: Inputs, targets: Targets, train: np.ndarray
         elif spec.mean is None:  # a table has fitted its own
             spec.mean, spec.std = moments(inputs, train, axis=1 if spec.images else -1)
 
-    if spec.task == "regression" and spec.has_masks:  # one scale for a channel's pixels, since they can move
+    if spec.task != "regression":
+        spec.target_mean = None
+        spec.target_std = None
+    elif spec.has_masks:  # one scale for a channel's pixels, since they can move
         pixels = math.prod(spec.input_shape[1:])
         mean, std = moments(targets.values.reshape(len(targets.values), -1, pixels), train, axis=1)
         spec.target_mean = np.repeat(mean, pixels).tolist()
         spec.target_std = np.repeat(std, pixels).tolist()
-    elif spec.task == "regression":
+    elif spec.target_mean is None:  # a table may keep an earlier run's
         spec.target_mean, spec.target_std = moments(targets.values, train, axis=-1)
 
 

@@ -4,7 +4,7 @@ A stratum is a class, or a range of a numeric target. A unit is a set of samples
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -55,6 +55,7 @@ class Splitter:
     settings: Splitting
     tries: int = TRIES
     notes: list[str] = field(default_factory=list)
+    whole_units = "groups and copies"
 
     def split(self, pool: np.ndarray, given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The rows of "train", "val" and "test". The last two may be empty. `given` holds the source's own splits."""
@@ -111,8 +112,7 @@ class Splitter:
         best_parts: list[Part] = []
         least_unevenness = np.inf
         for attempt in range(self.tries):
-            seed = [self.settings.split_seed, attempt] if attempt else self.settings.split_seed
-            parts = cut(_stratified_positions(rows, self.strata, self.units, seed))
+            parts = cut(self._positions(rows, attempt))
             unevenness = max(self._unevenness(rows, part) for part in parts)
             if unevenness < least_unevenness:
                 best_parts = parts
@@ -120,6 +120,11 @@ class Splitter:
             if unevenness <= 1:
                 break
         return best_parts
+
+    def _positions(self, rows: np.ndarray, attempt: int) -> np.ndarray:
+        """Each row's place on a line, from whose start the held-out rows are cut."""
+        seed = [self.settings.split_seed, attempt] if attempt else self.settings.split_seed
+        return _stratified_positions(rows, self.strata, self.units, seed)
 
     def _unevenness(self, rows: np.ndarray, part: Part) -> float:
         """Above 1 if the part's size is off by a tenth, or a stratum's by a fifth. Two samples are always allowed."""
@@ -137,7 +142,7 @@ class Splitter:
         if part.size_error > 1:
             fault = f"has {part.is_inside.sum():,} samples where {part.wanted:,.0f} were asked for"
         self.notes.append(
-            f"The {name} split {fault}, because groups and copies stay whole: "
+            f"The {name} split {fault}, because {self.whole_units} stay whole: "
             f"there are only {len(sizes):,}, of up to {sizes.max():,} samples."
         )
 
@@ -146,6 +151,42 @@ class Splitter:
             f"data.{name}_size={size or DEFAULT_SIZES[name]} is too large for {len(rows):,} samples "
             f"({len(np.unique(self.units[rows])):,} distinct samples or groups). Lower it."
         )
+
+
+class TimeSplitter(Splitter):
+    """Training comes before validation, and that before the test. Samples of one time stay together."""
+
+    whole_units = "samples of one time"
+
+    def __init__(self, times: np.ndarray, settings: Splitting) -> None:
+        super().__init__(strata=np.zeros(len(times), int), units=times, settings=settings, tries=1)
+
+    def split(self, pool: np.ndarray, given: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        times = self.units
+        fold = self.settings.fold
+        if fold is not None:  # the first stretch is never tested, since nothing comes before it
+            stretches = self.settings.folds + 1
+            stretch_of_row = (len(pool) - self._positions(pool, attempt=0)) * stretches // len(pool)
+            past = pool[stretch_of_row <= fold]
+            test = pool[stretch_of_row == fold + 1]
+            if len(past) == 0 or len(test) == 0:
+                raise UserError(f"There are too few distinct times for data.folds={self.settings.folds}.")
+            self.settings = replace(self.settings, fold=None)
+            return self.split(past, given | {"test": test})
+
+        rows = super().split(pool, given)
+        for name in ("val", "test"):
+            if len(rows[name]) > 0 and times[rows[name]].min() < times[rows["train"]].max():
+                raise UserError(
+                    f"The {name} split begins before the training split ends, so it would not score a forecast. "
+                    "Give it only later samples, or leave out data.time."
+                )
+        return rows
+
+    def _positions(self, rows: np.ndarray, attempt: int) -> np.ndarray:
+        """The latest come first."""
+        _, time_of_row, counts = np.unique(-self.units[rows], return_inverse=True, return_counts=True)
+        return (counts.cumsum() - counts / 2)[time_of_row]
 
 
 def _stratified_positions(rows: np.ndarray, strata: np.ndarray, units: np.ndarray, seed: int | list[int]) -> np.ndarray:

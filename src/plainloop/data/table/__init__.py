@@ -1,94 +1,168 @@
 """`data=table`: a row per sample, a column as the target.
 
-files.py reads the cells as text, and kinds.py guesses what each column holds. columns.py parses each column, with the
-rules in cells.py. features.py turns the parsed columns into the model's inputs.
+files.py reads the cells as text, and roles.py gives each column its kind. columns.py parses them, by the rules in
+numbers.py and categories.py. features.py turns the parsed columns into the model's inputs, and labels.py into targets.
 """
 
-import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from plainloop.base.errors import UserError, listed
+from plainloop.base.errors import UserError, listed, override
+from plainloop.base.settings import Task
 from plainloop.data.source import Source, plain
-from plainloop.data.table.cells import Categories, DecimalMarks
-from plainloop.data.table.columns import Column, find_column, find_columns, hash_rows, labels_of, parse_columns
-from plainloop.data.table.features import MAX_CATEGORIES, encode_rows, fit_encoding
-from plainloop.data.table.files import Cells, Rows, read_chunks
-from plainloop.data.table.kinds import Kind, guess_kind, is_row_number
+from plainloop.data.spec import READ_RULE, Spec
+from plainloop.data.table.categories import Categories, Spellings
+from plainloop.data.table.columns import Column, hash_rows
+from plainloop.data.table.features import encode_rows, fit_encoding, inputs_of, kinds_of, trained_marks
+from plainloop.data.table.kinds import INPUT_KINDS
+from plainloop.data.table.labels import TargetKey, target_names, training_labels, with_classes
+from plainloop.data.table.layout import HeaderKey, Layout
+from plainloop.data.table.numbers import DecimalMarks
+from plainloop.data.table.reading import Parsed, groups_of, merge_spellings, parse_table, read_rows
+from plainloop.data.table.relevance import relevance_of
+from plainloop.data.table.roles import Roles, column_notes, id_column
+from plainloop.data.table.rows import Rows, find_column, find_columns, matching_columns
+from plainloop.data.table.surprises import Surprises
+from plainloop.data.table.times import read_times
 
+Name = str | int | None
 Names = list[str | int] | None
-TOTAL_LABEL = re.compile(r"(grand )?(total|sum|average|mean)s?:?")
-MAX_LISTED_COLUMNS = 40
+MIN_ROWS_FOR_ID = 100  # fewer whole numbers often differ by chance
 MAX_NAMED_ROWS = 10**5  # a name for each row of a longer table would take too much memory
 
 
 def table(
     path: str,
-    target: str | int | None,
-    group: str | int | None = None,
+    target: TargetKey,
+    group: Name = None,
     numbers: Names = None,
     categories: Names = None,
     ignore: Names = None,
     decimal: Literal["auto", "point", "comma"] = "auto",
+    spellings: Spellings = "auto",
+    id: Name = None,
+    time: Name = None,
+    day_first: bool | None = None,
+    val_path: str | None = None,
+    test_path: str | None = None,
+    header: HeaderKey = "auto",
+    sheet: Name = None,
+    separator: str | None = None,
+    encoding: str = "utf-8",
+    task: Task | None = None,
+    trained_spec: Spec | None = None,
 ) -> Source:
-    rows = _read_all(path, wanted=[] if target is None else [str(target)])
-    if target is not None:
-        target = find_column(target, rows.cells)
-        if group is not None and find_column(group, rows.cells) == target:
-            raise UserError("data.group is the target, so no class could be in two splits. Name another column.")
-    notes = []
-    total_label = _total_label(rows.cells)
-    if total_label:
-        rows.cells = {name: cells[:-1] for name, cells in rows.cells.items()}
-        notes.append(f"Left out the last row, {total_label!r}")
+    """`trained_spec` is that of the run which this one continues or starts from. Its decisions are not made again."""
+    earlier = trained_spec if trained_spec and trained_spec.table else None
+    read_rule = earlier.read_rule if earlier else READ_RULE
+    layout = Layout(header, sheet, separator, encoding, read_rule)
+    notes: list[str] = []
+    rows = read_rows(path, target_names(target), layout, notes)
+    held_out = {}
+    for split, split_path in [("val", val_path), ("test", test_path)]:
+        if split_path:
+            held_out[split] = (split_path, read_rows(split_path, [], layout, notes))
 
-    chosen = _chosen_kinds(rows.cells, numbers, categories, ignore, group)
-    kinds = _all_kinds(rows, chosen, target)
-    columns = parse_columns(rows, kinds, DecimalMarks(decimal))
-    for name, column in columns.items():
-        guessed_number = kinds[name] == "number" and name not in chosen and name != target
-        if guessed_number and is_row_number(cast(np.ndarray, column)):
-            kinds[name] = "identifier"
-
-    targets = None
-    kept_rows = np.arange(len(rows))
-    if target is not None:
-        labels = labels_of(columns[target])
-        targets = labels.values
-        kept_rows = labels.rows
-    if len(kept_rows) == 0:
-        raise UserError(f"The column {target!r} is empty. Set data.target to the column with the labels.")
-    features = {name: columns[name] for name in columns if name != target and kinds[name] in ("number", "category")}
-    if not features:
-        raise UserError(f"{path} has no usable input columns: {kinds}. List some in data.numbers or data.categories.")
-
-    notes += _column_notes(kinds, columns, target)
-    unlabelled = len(rows) - len(kept_rows)
-    if unlabelled:
-        notes.append(f"Left out {unlabelled:,} rows with no target")
-    compared = {name: column for name, column in features.items() if not _could_be_id(column)} or features
-    groups = None
-    if group is not None:
-        codes = cast(np.ndarray, columns[find_column(group, rows.cells)])
-        groups = _groups(codes)[kept_rows]
-    return Source(
-        inputs=kept_rows,  # a placeholder: `encode` makes the inputs once the training rows are known
-        targets=targets,
-        groups=groups,
-        names=_row_names(kept_rows),
-        hashes=hash_rows(columns)[kept_rows],
-        encode=partial(_encode, features, kept_rows, target, decimal),
-        notes=notes,
-        input_hashes=hash_rows(compared)[kept_rows],
-        columns=partial(_values_by_column, compared, kept_rows),
-        origins=hash_rows(features)[kept_rows] if len(compared) < len(features) else None,
+    trained_inputs = inputs_of(earlier.table) if earlier and earlier.table else []
+    rows = _with_trained_names(rows, [each.name for each in trained_inputs])
+    roles = Roles(
+        targets=find_columns(target_names(target), rows.cells),
+        numbers=find_columns(numbers or [], rows.cells),
+        categories=find_columns(categories or [], rows.cells),
+        ignore=find_columns(ignore or [], rows.cells),
+        group=_optional_column(group, rows),
+        id=_optional_column(id, rows),
+        time=_optional_column(time, rows),
     )
+    marks = DecimalMarks(decimal, trained_marks(earlier.table) if earlier and earlier.table else {})
+    parsed = parse_table(rows, held_out, roles, kinds_of(trained_inputs), marks, read_rule)
+    spelling_notes = merge_spellings(parsed, roles, spellings, read_rule)
+    notes += column_notes(parsed.kinds, parsed.columns, roles) + spelling_notes
+
+    features = {}
+    for name, column in parsed.columns.items():
+        if parsed.kinds[name] in INPUT_KINDS and name not in roles.targets:
+            features[name] = column
+    if not features:
+        left_out = [f"{name} ({kind})" for name, kind in parsed.kinds.items() if name not in roles.targets]
+        raise UserError(
+            f"{path} has no usable input columns. Left out: {listed(left_out) or 'none'}. "
+            "List some in data.numbers or data.categories."
+        )
+
+    source = Source(inputs=np.arange(len(parsed.rows)), notes=notes)  # `encode` replaces these row numbers
+    if roles.targets:
+        labels = training_labels(parsed.rows, {name: parsed.columns[name] for name in roles.targets}, task, notes)
+        labels = with_classes(labels, earlier.classes if earlier else None)
+        source.inputs = labels.rows
+        source.targets = labels.values
+        source.classes = labels.classes
+    _describe_samples(source, parsed, features, roles, day_first)
+
+    stored = {
+        "target": roles.targets if len(roles.targets) > 1 else next(iter(roles.targets), None),
+        "id": id_column(parsed.kinds, roles),
+        "header": list(rows.cells),
+        "separator": rows.separator,
+        "decimal_marks": marks.used,
+    }
+    source.encode = Encoder(parsed.rows, features, source.inputs, source.targets, stored, spellings, earlier).encode
+    return source
+
+
+def _optional_column(name: Name, rows: Rows) -> str | None:
+    return None if name is None else find_column(name, rows.cells)
+
+
+def _with_trained_names(rows: Rows, trained_names: list[str]) -> Rows:
+    found = matching_columns(trained_names, rows.cells)
+    missing = [name for name in trained_names if name not in found]
+    if missing:
+        raise UserError(
+            f"The run whose weights are loaded had these inputs, which this table lacks: {listed(missing)}. "
+            "Add those columns; or, with init_from, load only the later layers, with init_layers."
+        )
+    trained_name_of = {spelling: name for name, spelling in found.items()}
+    return rows.renamed({trained_name_of.get(spelling, spelling): spelling for spelling in rows.cells})
+
+
+def _describe_samples(
+    source: Source, parsed: Parsed, features: dict[str, Column], roles: Roles, day_first: bool | None
+) -> None:
+    """Fill in what the split and the fingerprint need."""
+    kept = source.inputs
+    possible_ids = [name for name, column in features.items() if _could_be_id(column)]
+    if possible_ids and len(kept) >= MIN_ROWS_FOR_ID:
+        mend = override("data.id", possible_ids[0])
+        source.notes.append(f"Column {possible_ids[0]!r} never repeats, and is an input. If it is an id, add {mend}")
+    compared = [column for name, column in features.items() if name not in possible_ids] or list(features.values())
+    if len(compared) < len(features):
+        source.origins = hash_rows(features.values())[kept]
+    if roles.time:
+        times = read_times(parsed.rows, roles.time, day_first)
+        source.times = times[kept]
+        first = parsed.rows.cell(roles.time, int(times.argmin()))
+        last = parsed.rows.cell(roles.time, int(times.argmax()))
+        source.notes.append(f"Split by time: the earliest is {first}, and the latest {last}")
+        if times.min() == times.max():
+            raise UserError(f"data.time needs several times, but every row has the same: {first}.")
+        compared.append(times)  # the same inputs on another day are another observation
+    if roles.group:
+        source.groups = groups_of(parsed.rows.cells[roles.group])[kept]
+    if len(kept) <= MAX_NAMED_ROWS:
+        source.names = [parsed.rows.name_of(row) for row in kept]
+
+    source.hashes = hash_rows(parsed.columns.values())[kept]
+    source.input_hashes = hash_rows(compared)[kept]
+    source.columns = partial(_values_by_column, compared, kept)
+    for split, rows in parsed.given.items():
+        source.given[split] = np.flatnonzero(np.isin(kept, rows))
+        if len(source.given[split]) == 0:
+            raise UserError(f"No row of data.{split}_path has a target. Give such a file to plainloop predict.")
 
 
 def _could_be_id(column: Column) -> bool:
@@ -98,105 +172,48 @@ def _could_be_id(column: Column) -> bool:
     return bool((column % 1 == 0).all()) and len(np.unique(column)) == len(column)
 
 
-def _values_by_column(features: dict[str, Column], rows: np.ndarray) -> Iterator[np.ndarray]:
-    for column in features.values():
+def _values_by_column(columns: list[Column], rows: np.ndarray) -> Iterator[np.ndarray]:
+    for column in columns:
         yield column.codes[rows] if isinstance(column, Categories) else column[rows]
 
 
-def _read_all(path: str, wanted: list[str]) -> Rows:
-    chunks = list(read_chunks(Path(path), wanted))
-    if sum(len(chunk) for chunk in chunks) == 0:
-        raise UserError(f"{path} has no data rows below its header.")
-    cells = {}
-    for name in chunks[0].cells:
-        cells[name] = pa.concat_arrays([chunk.cells[name] for chunk in chunks])
-    return Rows(cells, chunks[0].semicolons)
+@dataclass
+class Encoder:
+    rows: Rows
+    features: dict[str, Column]
+    labelled_rows: np.ndarray
+    targets: np.ndarray | None
+    stored: dict[str, Any]  # `Spec.table`, but for its columns
+    spellings: Spellings
+    earlier: Spec | None
 
-
-def _total_label(cells: Cells) -> str | None:
-    """A spreadsheet's last row may be its sums. Its first filled cell then says so, as no cell above it does."""
-    column = next(column for column in cells.values() if column[-1].is_valid)
-    label = column[-1].as_py()
-    last_row = len(column) - 1
-    first_row_with_label = pc.index(column, label).as_py()
-    if last_row > 0 and first_row_with_label == last_row and TOTAL_LABEL.fullmatch(plain(label)):
-        return label
-    return None
-
-
-def _chosen_kinds(
-    cells: Cells, numbers: Names, categories: Names, ignore: Names, group: str | int | None
-) -> dict[str, Kind]:
-    chosen: dict[str, Kind] = {}
-    for name in find_columns(numbers or [], cells):
-        chosen[name] = "number"
-    for name in find_columns(categories or [], cells):
-        chosen[name] = "category"
-    for name in find_columns(ignore or [], cells):
-        chosen[name] = "ignored"
-    if group is not None:
-        chosen[find_column(group, cells)] = "group"
-    return chosen
-
-
-def _all_kinds(rows: Rows, chosen: dict[str, Kind], target: str | None) -> dict[str, Kind]:
-    kinds = {}
-    for name, cells in rows.cells.items():
-        if name in chosen:
-            kinds[name] = chosen[name]
+    def encode(self, train: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        """Every sample's inputs, and the fields of `Spec`. Only the samples in `train` decide how they are encoded."""
+        surprises = Surprises()
+        if self.earlier and self.earlier.table:
+            fitted = self._as_earlier(self.earlier, self.earlier.table)
+            inputs = inputs_of(fitted["table"])
+            surprises.add_all(inputs, self.features, self.rows, self.spellings)
+            fitted["notes"] = surprises.lines()
         else:
-            kinds[name] = guess_kind(name, cells, is_target=(name == target), is_plain=name in rows.plain_numbers)
-    if target is not None and kinds[target] != "number":  # the target is never left out
-        kinds[target] = "category"
-    return kinds
+            encoding = fit_encoding(self.features, self.labelled_rows[train])
+            inputs = encoding.inputs
+            fitted = {"mean": encoding.mean, "std": encoding.std, "low": encoding.low, "high": encoding.high}
+            fitted["table"] = self.stored | {"columns": [vars(each) for each in inputs]}
+            fitted["table"] |= {"relevance": self._relevance(train), "training_rows": len(train)}
+            surprises.add_limited(inputs, self.features, self.rows)
+            fitted["notes"] = surprises.summary()
+        return encode_rows(inputs, self.features, self.spellings)[self.labelled_rows], fitted
 
+    def _relevance(self, train: np.ndarray) -> list[float]:
+        if self.targets is None:
+            return [0.0] * len(self.features)
+        return relevance_of(self.features, self.labelled_rows[train], self.targets[train])
 
-def _column_notes(kinds: dict[str, Kind], columns: dict[str, Column], target: str | None) -> list[str]:
-    notes = ["Columns:"]
-    if len(kinds) <= MAX_LISTED_COLUMNS:
-        for name, kind in kinds.items():
-            description = "target" if name == target else _describe(kind, columns[name])
-            notes.append(f"  {name:24} {description}")
-        return notes
-
-    names_by_kind: dict[str, list[str]] = {}
-    for name, kind in kinds.items():
-        names_by_kind.setdefault("target" if name == target else kind, []).append(name)
-    for role, names in names_by_kind.items():
-        description = role if role in ("target", "number", "category") else f"left out ({role})"
-        notes.append(f"  {len(names):7,} {description:24} {listed(names)}")
-    return notes
-
-
-def _describe(kind: Kind, column: Column) -> str:
-    if isinstance(column, Categories):
-        description = f"category, {len(column.names):,} values"
-        if len(column.names) > MAX_CATEGORIES:
-            description += f", the commonest {MAX_CATEGORIES} kept"
-        return description
-    if kind == "number":
-        empty = np.isnan(column).sum()
-        return f"number, {empty:,} empty" if empty else "number"
-    return f"left out ({kind})"
-
-
-def _groups(codes: np.ndarray) -> np.ndarray:
-    """Empty cells all have the code -1, but do not belong together: each becomes a group of its own."""
-    own_groups = -1 - np.arange(len(codes))
-    return np.where(codes < 0, own_groups, codes)
-
-
-def _row_names(rows: np.ndarray) -> np.ndarray | None:
-    if len(rows) > MAX_NAMED_ROWS:
-        return None
-    return np.char.add("data row ", (rows + 1).astype(str))
-
-
-def _encode(
-    features: dict[str, Column], labelled_rows: np.ndarray, target: str | None, decimal: str, train: np.ndarray
-) -> tuple[np.ndarray, dict[str, Any]]:
-    """Every sample's inputs, and the fields of `Spec`. Only the samples in `train` decide how columns are encoded."""
-    encoding = fit_encoding(features, labelled_rows[train])
-    inputs = encode_rows(encoding.columns, features)[labelled_rows]
-    stored = {"target": target, "decimal": decimal, "columns": encoding.columns}
-    return inputs, {"table": stored, "mean": encoding.mean, "std": encoding.std}
+    def _as_earlier(self, earlier: Spec, earlier_table: dict[str, Any]) -> dict[str, Any]:
+        fitted = {name: getattr(earlier, name) for name in ("mean", "std", "low", "high", "read_rule")}
+        fitted["table"] = earlier_table | self.stored
+        if plain(earlier_table["target"]) == plain(self.stored["target"]):
+            fitted["target_mean"] = earlier.target_mean
+            fitted["target_std"] = earlier.target_std
+        return fitted

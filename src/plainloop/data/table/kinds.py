@@ -6,10 +6,13 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from plainloop.data.table.cells import is_number_by_mark, sample_of
+from plainloop.data.table.numbers import is_number_by_mark, sample_of
 
 # Only the first two become inputs. The others are reasons to leave a column out.
-Kind = Literal["number", "category", "empty", "identifier", "date", "free text", "ignored", "group"]
+Kind = Literal[
+    "number", "category", "empty", "identifier", "date", "free text", "ignored", "group", "not in the earlier run"
+]
+INPUT_KINDS = ("number", "category")
 
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = re.compile(
@@ -18,7 +21,7 @@ DATE = re.compile(
     re.IGNORECASE,
 )
 ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid)$|^id[\W_])"  # id, patient_id or id_patient
+    r"(?i:(^|[\W_])(id|uuid)$|(^|_)id[\W_])"  # id, patient_id, id_patient or SK_ID_CURR
     r"|(?i:^(index|rowid|unnamed.*|__index_level_\d__)$)"  # what pandas and databases call a row's number
     r"|[a-z]I[dD]$"  # patientId, but not acid
 )
