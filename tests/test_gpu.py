@@ -2,13 +2,18 @@
 
 import pytest
 import torch
-from helpers import FRAGILE, assert_same_run, command, error_of, make_idx, result, train, weights, write
+from helpers import FRAGILE, assert_same_run, command, error_of, make_idx, make_table, result, train, weights, write
 
 pytestmark = pytest.mark.gpu
 
 
 def test_cuda_matches_the_cpu():
     torch.testing.assert_close(weights(train("device=cuda")), weights(train("", "cpu")), rtol=0, atol=1e-4)
+
+
+def test_the_table_model_learns():
+    run = train(f"{make_table()} device=cuda trainer.epochs=auto")
+    assert result(run)["metrics"]["test/accuracy"] > 0.9
 
 
 def test_a_deterministic_run_resumes_exactly_and_opens_on_a_cpu():

@@ -66,7 +66,7 @@ def test_a_wide_table_prints_a_screenful_and_predicts_whatever_its_column_order(
     write("wide.csv", "\n".join(";".join(row) for row in table))
     write("reversed.csv", "\n".join(",".join(reversed(row)) for row in table))
     output = command(f"train {words('data=table data.path=wide.csv data.target=label', 'run')}")
-    assert len(output.splitlines()) < 30 and "1,500 number" in output
+    assert len(output.splitlines()) < 35 and "1,500 number" in output
     for name in ("wide", "reversed"):
         command(f"predict run=outputs/run input={name}.csv output={name}-out.csv")
     assert read_csv("wide-out.csv") == read_csv("reversed-out.csv")

@@ -111,6 +111,14 @@ def test_predictions_carry_the_id_and_the_row():
         plainloop.load(run).predict(np.zeros((2, 4)))
 
 
+def test_a_run_finds_its_data_again_although_its_row_numbers_have_a_thousands_mark():
+    rows = [[f"{number:,}", number % 7 + 0.5, "ab"[number % 2]] for number in range(900, 1200)]
+    save("t.tsv", "line x kind", rows, "\t")
+    run = train("data=table data.path=t.tsv data.target=kind")
+    assert "left out (identifier)" in (run / "train.log").read_text()
+    assert "The test split" in command(f"evaluate run={run}")
+
+
 def test_labels_come_back_as_typed():
     for name, labels in [("signs", ["+", "-"]), ("codes", ["01", "02"]), ("genes", ["Aa", "aa"])]:
         save("t.csv", "x kind", [[index % 2 + index / 1000, labels[index % 2]] for index in range(60)])

@@ -50,25 +50,20 @@ def parse_table(
     kinds = column_kinds(rows, roles, trained)
     settled = {*roles.chosen_kinds(), *roles.targets, *trained}
     guessed = [name for name, kind in kinds.items() if kind in INPUT_KINDS and name not in settled]
+    lists = {"data.categories": roles.categories, "data.ignore": roles.ignore}
+    parser = Parser(kinds, marks, read_rule, rows.separator, lists)
+    columns = parser.parse(rows)
     for name in guessed:
-        if name in rows.plain_numbers and is_row_number(rows.plain_numbers[name]):
+        if kinds[name] == "number" and is_row_number(np.asarray(columns[name])):
             kinds[name] = "identifier"
         elif trained:
             kinds[name] = "not in the earlier run"
-
-    # Stored runs' fingerprints take row numbers as numbers.
-    row_numbers = [name for name in guessed if kinds[name] == "identifier"]
-    lists = {"data.categories": roles.categories, "data.ignore": roles.ignore}
-    parser = Parser(kinds | dict.fromkeys(row_numbers, "number"), marks, read_rule, rows.separator, lists)
-    columns = parser.parse(rows)
-    for name in guessed:  # such as row numbers with a thousands mark
-        if kinds[name] == "number" and is_row_number(np.asarray(columns[name])):
-            kinds[name] = "identifier"
+            columns[name] = codes_of(rows.cells[name])
 
     parsed = Parsed(rows, kinds, columns, given={})
     for split, (path, more_rows) in held_out.items():
         own_marks = DecimalMarks(marks.setting, trained=marks.used)  # as predict would read that file
-        _append(parsed, split, path, more_rows, roles, replace(parser, kinds=kinds, marks=own_marks))
+        _append(parsed, split, path, more_rows, roles, replace(parser, marks=own_marks))
     return parsed
 
 
