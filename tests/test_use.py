@@ -110,7 +110,7 @@ def test_bad_input_to_predict_loses_nothing():
 def test_class_names_stay_text():
     table = make_table()
     write("plants.csv", Path("plants.csv").read_text().replace("rose", "=cmd()").replace("lily", "<script>$\\x$"))
-    run = train(f"{table} trainer.epochs=9")
+    run = train(f"{table} trainer.epochs=auto")
     command("predict run=outputs/run input=plants.csv output=out.csv"), command("evaluate run=outputs/run")
     assert {row["prediction"] for row in read_csv("out.csv")} == {"'=cmd()", "<script>$\\x$", "daisy"}
     assert "<script>" not in (run / "evaluation.html").read_text()
