@@ -84,8 +84,9 @@ def options_by_key() -> dict[str, list[str]]:
         group = path.parent.name
         if group in ("experiment", "debug", "search"):
             continue
-        content = yaml.safe_load(path.read_bytes()) or {}
-        if b"@package _global_" in path.read_bytes():
+        text = path.read_text(encoding="utf-8")
+        content = yaml.safe_load(text) or {}
+        if "@package _global_" in text:
             content = content.get(group) or {}
         for key in flatten(content, prefix=f"{group}."):
             owners.setdefault(key, []).append(f"{group}={path.stem}")

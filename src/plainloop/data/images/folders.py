@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from plainloop.base.errors import UserError, listed, override
@@ -59,6 +60,7 @@ def image_files(root: Path) -> list[str]:
     return sorted(found)
 
 
+@lru_cache(maxsize=1024)  # it is asked about the same few folders for every file
 def split_of(folder: str) -> str | None:
     """The split that some word of its name stands for, as in seg_train, Training Set or val2017."""
     splits = [(SPLIT_OF_FOLDER | RARER_NAMES).get(word) for word in _words(folder)]

@@ -135,10 +135,11 @@ def _describe_samples(
 ) -> None:
     """Fill in what the split and the fingerprint need."""
     kept = source.inputs
-    possible_ids = [name for name, column in features.items() if _could_be_id(column)]
+    possible_ids = {name for name, column in features.items() if _could_be_id(column)}
     if possible_ids and len(kept) >= MIN_ROWS_FOR_ID:
-        mend = override("data.id", possible_ids[0])
-        source.notes.append(f"Column {possible_ids[0]!r} never repeats, and is an input. If it is an id, add {mend}")
+        first_id = next(name for name in features if name in possible_ids)
+        mend = override("data.id", first_id)
+        source.notes.append(f"Column {first_id!r} never repeats, and is an input. If it is an id, add {mend}")
     compared = [column for name, column in features.items() if name not in possible_ids] or list(features.values())
     if len(compared) < len(features):
         source.origins = hash_rows(features.values())[kept]

@@ -192,10 +192,13 @@ def _read_separated(path: Path, encoding: str, names: list[str], skip: int, sepa
 
 def _require_no_swallowed_rows(batch: pa.RecordBatch, separator: str) -> None:
     """Between two stray quotes, whole rows become one cell. Prose rarely has the table's separators in every line."""
+    if batch.num_columns < 3:
+        return
     for column in batch.columns:
-        if batch.num_columns < 3 or not pc.match_substring(column, "\n").true_count:
+        spans_lines = pc.match_substring(column, "\n")
+        if spans_lines.true_count == 0:
             continue
-        for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
+        for cell in column.filter(spans_lines).to_pylist():
             first_line, *inner_lines, _ = cell.split(b"\n")
             counts = [line.count(separator.encode()) for line in inner_lines]
             if len(counts) >= 2 and set(counts) == {batch.num_columns - 1}:

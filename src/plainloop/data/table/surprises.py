@@ -56,7 +56,7 @@ class Surprises:
         """Only the cells that the limits change. In a run's own splits, a few others are always out of range."""
         for each in inputs:
             column = columns[each.name]
-            if isinstance(each, NumberInput) and isinstance(column, np.ndarray) and each.quantiles:
+            if isinstance(each, NumberInput) and isinstance(column, np.ndarray):
                 low, high = each.limits()
                 shifted = column - each.offset
                 what = f"far from training's other values, and held within {_span(each, low, high)}"
