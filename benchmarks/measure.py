@@ -33,6 +33,14 @@ class Measured:
     output: str
 
 
+def wait(process: psutil.Popen) -> tuple[int, int]:
+    """Its exit code, and its peak memory in bytes. On Windows, a venv's python.exe only starts a child."""
+    if sys.platform == "win32":
+        return process.wait(), 0
+    _, status, usage = os.wait4(process.pid, 0)
+    return os.waitstatus_to_exitcode(status), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def run(*command: object, allowed: tuple[int, ...] = (0,)) -> Measured:
     children, ended = [0], threading.Event()
     with tempfile.TemporaryFile("w+") as output:
@@ -47,14 +55,13 @@ def run(*command: object, allowed: tuple[int, ...] = (0,)) -> Measured:
                     children.append(sum(child.memory_info().rss for child in process.children(recursive=True)))
 
         threading.Thread(target=watch).start()
-        _, status, usage = os.wait4(process.pid, 0)
+        code, peak = wait(process)
         seconds = time.perf_counter() - start
         ended.set()
         output.seek(0)
         text = output.read()
-    if os.waitstatus_to_exitcode(status) not in allowed:
+    if code not in allowed:
         sys.exit(f"{command} failed:\n{text}")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Measured(seconds, (peak + max(children)) / 1e6, text)
 
 

@@ -140,6 +140,26 @@ def wide(arguments):
         row(name, first, second, second / first)
 
 
+def generated(arguments):
+    """On random images, so that nothing is downloaded. Epoch seconds: plainloop, the tuned loop, and their ratio."""
+    count = 1024 if arguments.device == "cpu" else 32_768
+    grey = random_arrays("grey", count, [1, 28, 28], np.uint8)
+    colour = random_arrays("rgb", count // 2, [3, 32, 32], np.uint8)
+    cases = {  # the data, our overrides, the peer's options
+        "MLP": (grey, "", ""),
+        "CNN": (grey, "model=cnn", "--model cnn"),
+        "ResNet-20, crop and flip": (colour, "model=resnet augment=crop_flip", "--model resnet --augment 1"),
+    }
+    row("", "precision", "plainloop", "tuned loop", "ratio")
+    for name, (path, overrides, options) in cases.items():
+        work = ["data=arrays", f"data.path={path}", FASHION[2], "trainer.epochs=4", "data.batch_size=128"]
+        (seconds, *_), folder = ours(arguments, *work, *overrides.split())
+        precision = result(folder)["provenance"]["precision"]
+        same = ["--epochs", 4, "--arrays", path, "--precision", precision, *options.split()]
+        peer_seconds, *_ = theirs(arguments, "tuned", *same)
+        row(name, precision, seconds, peer_seconds, peer_seconds / seconds)
+
+
 def scoring(arguments):
     """Whole-process seconds of evaluate and predict: plainloop, a bare script, and their ratio."""
     for model, count in [("mlp", 10_000), ("mlp", 200_000), ("cnn", 10_000), ("cnn", 50_000)]:
@@ -207,5 +227,5 @@ def ranks(arguments):
 
 
 if __name__ == "__main__":
-    parts = (mlp, cnn, mnist_fast, wide, scoring, startup, checkpoints, ranks)
+    parts = (mlp, cnn, mnist_fast, wide, generated, scoring, startup, checkpoints, ranks)
     main({part.__name__: part for part in parts}, repeats=3, slow_repeats=3, device="cpu")

@@ -29,6 +29,13 @@ def sixteen(arguments):
         row(name, value, value / seconds["plainloop"])
 
 
+def sharing(arguments):
+    """16 runs on digits, in seconds: with the default number of workers, with one, and their ratio."""
+    grid = ["-m", "seed=range(16)", "trainer.epochs=10", f"device={arguments.device}"]
+    shared, alone = (train(*grid, f"hydra.launcher.workers={workers}")[0].seconds for workers in ("null", 1))
+    row(shared, alone, alone / shared)
+
+
 def overhead(arguments):
     """200 jobs on digits: the wall time beyond training, and each worker's memory. Then 1,000 runs compared."""
     memory, ended = [], threading.Event()
@@ -78,4 +85,5 @@ def search(arguments):
 
 
 if __name__ == "__main__":
-    main({part.__name__: part for part in (sixteen, overhead, search)}, lightning_runs=16, epochs=10, device="cpu")
+    parts = (sixteen, sharing, overhead, search)
+    main({part.__name__: part for part in parts}, lightning_runs=16, epochs=10, device="cpu")

@@ -1,13 +1,20 @@
 """Every test runs in its own folder, on one thread, with no W&B account and no way out but loopback."""
 
+import compileall
+import gc
 import io
+import multiprocessing
 import os
 import pickle
 import sys
 import tarfile
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
+import shortcuts
+import warm_python
 
 for name in [
     name for name in os.environ if name.startswith(("WANDB_", "PLAINLOOP_")) or name.lower().endswith("_proxy")
@@ -16,6 +23,40 @@ for name in [
 os.environ |= {"OMP_NUM_THREADS": "1", "NETRC": os.devnull, "WANDB_ERROR_REPORTING": "false", "HF_HUB_OFFLINE": "1"}
 os.environ["PYTHONPATH"] = os.path.dirname(__file__)
 os.environ |= {"http_proxy": "http://127.0.0.1:9", "https_proxy": "http://127.0.0.1:9", "no_proxy": "127.0.0.1"}
+
+
+def pytest_configure(config):
+    if sys.platform == "linux" and "TESTS_PYTHON" not in os.environ:  # xdist's workers share their parent's
+        folder = tempfile.TemporaryDirectory()
+        server, os.environ["TESTS_PYTHON"] = warm_python.install(folder.name)
+        config.add_cleanup(folder.cleanup)
+        config.add_cleanup(server.communicate)
+        compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)
+    if "TESTS_PYTHON" in os.environ:
+        multiprocessing.set_executable(os.environ["TESTS_PYTHON"])
+    shortcuts.take()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def figures_only_if_asked(request, monkeypatch):
+    """Drawing takes a third of a small run's time."""
+    if request.node.get_closest_marker("draws"):
+        monkeypatch.setenv("TESTS_DRAW", "1")
+    else:
+        monkeypatch.setattr("plainloop.runs.writer.curves_png", lambda *_: b"")
+
+
+@pytest.fixture(autouse=True)
+def gpu_only_if_asked(request, monkeypatch):
+    """The other tests compare bit for bit, also where `evaluate` would pick a GPU."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+        monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+        monkeypatch.setattr("torch.backends.mps.is_available", lambda: False)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,10 +77,12 @@ def own_folder(tmp_path, monkeypatch):
 
 
 def pytest_runtest_setup(item):
-    import torch
+    import torch._dynamo  # it remembers the two functions that gpu_only_if_asked replaces
 
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs CUDA")
+    if item.get_closest_marker("gpu") and not (torch.cuda.is_available() or torch.backends.mps.is_available()):
+        pytest.skip("needs a GPU")
+    if item.get_closest_marker("posix") and sys.platform == "win32":
+        pytest.skip("needs a POSIX system")
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 from pathlib import Path
@@ -23,7 +24,10 @@ from PIL import Image
 from plainloop import cli
 
 ROOT = Path(__file__).resolve().parents[1]
-MAIN = [sys.executable, str(ROOT / "src/train.py")]
+PYTHON = os.environ.get("TESTS_PYTHON", sys.executable)  # see warm_python.py
+SCRIPT = str(ROOT / "src/train.py")
+PATH = os.pathsep.join([os.path.dirname(PYTHON), sysconfig.get_path("scripts"), os.environ["PATH"]])
+MAIN = [PYTHON, SCRIPT]
 FRAGILE = "model._target_=samples.Fragile"
 NOISY = "data=dataset +data.train._target_=samples.Pairs +data.train_clean={_target_:samples.Pairs,noise:0}"
 TEXTBOOK = """\
@@ -72,15 +76,15 @@ def error_of(action, *arguments, **options):
     return err.getvalue()
 
 
-def start(overrides, name="run", **options):
+def start(overrides, name="run", python=PYTHON, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
-    return subprocess.Popen([*MAIN, *shlex.split(words(overrides, name))], **pipes | options)
+    return subprocess.Popen([python, SCRIPT, *shlex.split(words(overrides, name))], **pipes | options)
 
 
 def torchrun(overrides, name="run", restarts=0):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--max-restarts={restarts}"]
+    launcher = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--max-restarts={restarts}"]
     place = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    line = [*launcher, *place, MAIN[1], *shlex.split(words(overrides, name))]
+    line = [*launcher, *place, SCRIPT, *shlex.split(words(overrides, name))]
     environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
     return subprocess.Popen(line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
@@ -91,7 +95,7 @@ def finish(process, code=0):
     return output
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"

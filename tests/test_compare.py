@@ -9,6 +9,8 @@ import yaml
 from helpers import command, read_csv, write
 from scipy import stats
 
+pytestmark = pytest.mark.draws
+
 
 def made_up(lr, scores, monitor="val/accuracy", fold=None, status="finished", first_seed=0, note="", **origin):
     origin = {"inputs": "i", "targets": "t", "split": f"s{fold}", "precision": "fp32", "loop": "1"} | origin

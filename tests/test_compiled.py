@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import pytest
 import torch
@@ -29,5 +30,5 @@ def test_the_mode_reaches_torch(monkeypatch):
 
 def test_a_missing_c_compiler_is_named():
     environment = os.environ | {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": os.path.abspath("empty")}
-    output = finish(start("device.compile=true", env=environment), 2)
+    output = finish(start("device.compile=true", python=sys.executable, env=environment), 2)
     assert "No working C++ compiler" in output.splitlines()[-1] and "Traceback" not in output

@@ -1,6 +1,8 @@
 """Splits, the built-in data sets, arrays, Datasets and augmentation."""
 
 import functools
+import gc
+import multiprocessing
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -223,3 +225,18 @@ def test_digits_are_scikit_learns():
 
     assert np.array_equal(digits().inputs[:, 0], load_digits().images)
     assert np.array_equal(digits().targets, load_digits().target)
+
+
+def test_a_datasets_workers_are_told_to_end_once_its_run_is_over(monkeypatch):
+    """A worker that is not told is terminated, after a wait of 5 s."""
+    terminated = []
+    monkeypatch.setattr(multiprocessing.Process, "terminate", lambda worker: terminated.append(worker) or worker.kill())
+    before = set(multiprocessing.active_children())
+    gc.disable()
+    try:
+        train(f"{NOISY} data.workers=1")
+        workers = set(multiprocessing.active_children()) - before
+    finally:
+        gc.enable()
+    gc.collect()
+    assert workers and not terminated and not any(worker.is_alive() for worker in workers)

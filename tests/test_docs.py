@@ -4,12 +4,11 @@ import os
 import re
 import runpy
 import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT, command, make_idx, make_photos, make_table, result, write
+from helpers import PATH, PYTHON, ROOT, command, make_idx, make_photos, make_table, result, write
 from wandb_server import Server
 
 from plainloop.config.defaults import flatten
@@ -63,7 +62,7 @@ def test_the_readme_runs_on_stand_ins_for_the_readers_files(monkeypatch):
 
 
 def test_make_train():
-    settings = [f"BIN={sysconfig.get_path('scripts')}", f"ARGS=debug=one_batch hydra.run.dir={Path.cwd()}/run"]
+    settings = [f"BIN={os.path.dirname(PYTHON)}", f"ARGS=debug=one_batch hydra.run.dir={Path.cwd()}/run"]
     subprocess.run(["make", "--assume-old=.venv/installed", "train", *settings], cwd=ROOT, check=True)
     assert result(Path("run"))["status"] == "finished"
 
@@ -72,7 +71,7 @@ def test_the_tutorial_ends_in_a_grouped_comparison():
     server, outputs = Server(), []
     Path("src").symlink_to(ROOT / "src")
     environment = os.environ | server.env | {"NETRC": os.path.abspath("netrc")}
-    environment["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+    environment["PATH"] = PATH
     key = environment.pop("WANDB_API_KEY")
     for name in ("WANDB_SILENT", "WANDB_SERVICE"):  # left by runs in this process
         environment.pop(name, None)

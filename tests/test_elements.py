@@ -172,6 +172,7 @@ def unlabelled_sources():
 
 
 @pytest.mark.parametrize("source", ["npz", "npy", "table", "images", "dataset", "source"])
+@pytest.mark.draws
 def test_data_with_no_labels(source):
     options, count = unlabelled_sources()[source]
     error_of(train, options)

@@ -109,6 +109,7 @@ def test_a_student_learns_from_the_teacher_alone_and_leaves_it_unchanged():
     assert "Split as it did, with data.split_seed=0" in error_of(train, f"{options} data.split_seed=1", "leak")
 
 
+@pytest.mark.draws
 def test_the_gan_nears_the_data_draws_each_epoch_and_reports_no_accuracy():
     run = train(f"--config-dir {ROOT}/examples/gan/conf experiment=gan trainer.epochs=15")
     distances = [row["val/distance"] for row in rows(run, "epoch")]

@@ -1,21 +1,52 @@
-"""The CUDA path. These skip without a GPU."""
+"""What only a real GPU can show; test_devices.py has more. These skip without one, and `make gpu-check` runs them."""
+
+import json
+from pathlib import Path
 
 import pytest
 import torch
-from helpers import FRAGILE, assert_same_run, command, error_of, make_idx, make_table, result, train, weights, write
+from helpers import (
+    FRAGILE,
+    TEXTBOOK,
+    assert_same_run,
+    command,
+    error_of,
+    finish,
+    make_idx,
+    make_table,
+    own_loop,
+    result,
+    start,
+    torchrun,
+    train,
+    weights,
+    write,
+)
 
 pytestmark = pytest.mark.gpu
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
 
 
-def test_cuda_matches_the_cpu():
-    torch.testing.assert_close(weights(train("device=cuda")), weights(train("", "cpu")), rtol=0, atol=1e-4)
+def statuses():
+    return [result(path.parent)["status"] for path in sorted(Path("outputs/run").glob("*/result.json"))]
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn", "resnet"])
+def test_the_gpu_follows_the_cpu(model, monkeypatch):
+    """Wrong gradients would show here, as those of MPS in the channels-last layout."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    options = f"model={model} trainer.max_batches=3 trainer.epochs=1 optimizer.lr=0.001"
+    on_gpu, on_cpu = train(f"{options} device=auto"), train(options, "cpu")
+    torch.testing.assert_close(weights(on_gpu), weights(on_cpu), rtol=1e-3, atol=2e-4)
 
 
 def test_the_table_model_learns():
-    run = train(f"{make_table()} device=cuda trainer.epochs=auto")
+    run = train(f"{make_table()} device=auto trainer.epochs=auto")
     assert result(run)["metrics"]["test/accuracy"] > 0.9
 
 
+@cuda
 def test_a_deterministic_run_resumes_exactly_and_opens_on_a_cpu():
     make_idx("data")
     options = f"device=cuda device.deterministic=true data=mnist data.root=data data.batch_size=16 {FRAGILE}"
@@ -29,7 +60,42 @@ def test_a_deterministic_run_resumes_exactly_and_opens_on_a_cpu():
     assert f"test/accuracy {result(run)['metrics']['test/accuracy']:.4f}" in output
 
 
+@cuda
+@pytest.mark.posix
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
 def test_a_compiled_run_follows_the_eager_one(mode):
     compiled = train(f"device=cuda device.compile=true device.compile_mode={mode}", "compiled")
     torch.testing.assert_close(weights(compiled), weights(train("device=cuda")), rtol=0, atol=1e-3)
+
+
+def loop_that_first(lines):
+    return own_loop("import torch\n" + TEXTBOOK.replace("device):", f"device, seed):\n    {lines}"), "seed: ${seed}")
+
+
+@cuda
+def test_a_failed_assertion_on_the_gpu_costs_no_later_job():
+    loop = loop_that_first("torch.ones(2, device='cuda')[torch.tensor([9 if seed == 0 else 0], device='cuda')].item()")
+    finish(start(f"-m device=cuda {loop} seed=0,1 hydra.launcher.workers=1"), 1)
+    assert statuses() == ["failed", "finished"]
+
+
+@cuda
+def test_jobs_that_do_not_fit_together_finish_alone():
+    torch.cuda.empty_cache()
+    size = int(0.6 * torch.cuda.mem_get_info()[0])
+    loop = loop_that_first(f"held = torch.empty({size}, dtype=torch.uint8, device='cuda'); __import__('time').sleep(5)")
+    workers = torch.cuda.device_count() + 1
+    output = finish(start(f"-m device=cuda {loop} seed=range({workers}) hydra.launcher.workers={workers}"))
+    assert "tried again alone" in output and statuses() == ["finished"] * workers
+
+
+@two_gpus
+def test_two_gpus_match_one_and_a_timm_model_scores_alike_once_it_is_saved():
+    options = "device=cuda model.batch_norm=true trainer.accumulate=2 trainer.max_batches=8"
+    finish(torchrun(options))
+    torch.testing.assert_close(weights(Path("outputs/run")), weights(train(options, "one")), rtol=0, atol=1e-3)
+    timm = "model=pretrained model.name=timm/test_efficientnet.r160_in1k model.weights=false model.freeze=false"
+    finish(torchrun(f"device=cuda {timm} model.input_size=32 trainer.max_batches=8", "timm"))
+    loss = result(Path("outputs/timm"))["metrics"]["test/loss"]
+    command("evaluate run=outputs/timm")
+    assert json.loads(Path("outputs/timm/evaluation.json").read_text())["test/loss"] == pytest.approx(loss, rel=1e-4)

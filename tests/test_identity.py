@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import (
+    PYTHON,
     TEXTBOOK,
     command,
     error_of,
@@ -165,7 +166,7 @@ def test_a_module_edited_before_plainloop_is_imported_is_refused_too(no_bytecode
     """
     write("notebook.py", program)
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": no_bytecode}
-    done = subprocess.run([sys.executable, "notebook.py"], env=environment, capture_output=True, text=True)
+    done = subprocess.run([PYTHON, "notebook.py"], env=environment, capture_output=True, text=True)
     assert "before your edit: net.py" in done.stderr
 
 

@@ -2,12 +2,11 @@
 
 import os
 import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
 from hatchling.builders.wheel import WheelBuilder
-from helpers import ROOT, result, write
+from helpers import PYTHON, ROOT, result, write
 
 
 def test_the_wheel_trains_with_a_users_own_option():
@@ -15,7 +14,7 @@ def test_the_wheel_trains_with_a_users_own_option():
     zipfile.ZipFile(wheel).extractall("site")
     write("work/conf/model/tiny.yaml", "defaults: [mlp, _self_]\nhidden: [4]")
     program = "import plainloop.cli as cli, plainloop.config.defaults as d; print(d.CONF); cli.main()"
-    line = [sys.executable, "-c", program, "train", "--config-dir=conf", "model=tiny", "debug=one_batch", "name=run"]
+    line = [PYTHON, "-c", program, "train", "--config-dir=conf", "model=tiny", "debug=one_batch", "name=run"]
     output = subprocess.check_output(
         line, cwd="work", env=os.environ | {"PYTHONPATH": os.path.abspath("site")}, text=True
     )

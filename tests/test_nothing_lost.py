@@ -4,12 +4,13 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from helpers import (
     FRAGILE,
-    MAIN,
+    SCRIPT,
     TEXTBOOK,
     assert_same_run,
     checkpoint,
@@ -36,7 +37,7 @@ def results(folder="outputs/run"):
 
 def test_a_closed_terminal_saves_the_run():
     master, terminal = os.openpty()
-    line = ["setsid", "--ctty", "--wait", *MAIN, *words("trainer.epochs=9999", "run").split()]
+    line = ["setsid", "--ctty", "--wait", sys.executable, SCRIPT, *words("trainer.epochs=9999", "run").split()]
     process = subprocess.Popen(line, stdin=terminal, stdout=terminal, stderr=terminal)
     os.close(terminal)
     wait_for(Path("outputs/run/checkpoints/last.pt").exists)
@@ -58,7 +59,7 @@ def test_sighup_resumes_exactly_and_is_ignored_under_nohup():
 
 
 def test_sighup_saves_a_sweeps_jobs():
-    sweep = start("-m seed=0,1,2 trainer.epochs=9999 hydra.launcher.workers=2 logger=wandb")
+    sweep = start("-m seed=0,1,2 trainer.epochs=9999 hydra.launcher.workers=2 logger=wandb", python=sys.executable)
     wait_for(lambda: len(list(Path("outputs").glob("run/*/checkpoints/last.pt"))) == 2)
     os.killpg(sweep.pid, signal.SIGHUP)
     assert "Traceback" not in finish(sweep, 130)

@@ -46,8 +46,55 @@ def test_after_a_killed_rank_and_a_signal_to_one_rank_the_restarts_end_in_the_sa
     assert json.loads((run / "evaluation.json").read_text())["test/loss"] == result(run)["metrics"]["test/loss"]
 
 
+SLOW = """
+exit_with = cli.exit_with
+cli.exit_with = lambda error: time.sleep(os.environ["RANK"] == "0") or exit_with(error)
+"""
+PARTLY_USED = """
+    import itertools, torch
+    import torch.distributed as dist
+    from torch import nn
+
+    EXCHANGES = []
+    reduce = dist.all_reduce
+    dist.all_reduce = lambda tensor, **given: EXCHANGES.append(tensor.is_floating_point()) or reduce(tensor, **given)
+
+    class Net(nn.Module):
+        def __init__(self, num_features, num_classes, **_):
+            super().__init__()
+            self.calls = itertools.count()
+            self.head, self.second_output, self.never, self.sometimes = (nn.Linear(64, 10) for _ in range(4))
+
+        def forward(self, inputs):
+            logits = self.head(inputs)
+            if torch.is_grad_enabled() and next(self.calls) % 5 == 4:
+                logits = logits + self.sometimes(inputs)
+            return logits, self.second_output(inputs)
+
+    def exchanges(predictions, targets):
+        return sum(EXCHANGES)
+"""
+
+
+def test_parameters_that_the_loss_does_not_use_and_one_exchange_for_each_step():
+    write("net.py", PARTLY_USED)
+    options = "model._target_=net.Net optimizer.weight_decay=0.1 data.batch_size=33 trainer.accumulate=3"
+    options += " trainer.max_batches=12 trainer.epochs=1 +metrics.exchanges._target_=net.exchanges"
+    finish(torchrun(options))
+    assert result(Path("outputs/run"))["metrics"]["val/exchanges"] == 4
+    torch.testing.assert_close(weights(Path("outputs/run")), weights(train(options, "one")), rtol=0, atol=1e-5)
+
+
+def test_a_refusal_by_the_first_rank_is_no_crash_on_the_others():
+    train("trainer.max_batches=1")
+    output = finish(torchrun("seed=1"), 1)
+    assert "different config" in output and "RuntimeError" not in output
+
+
 def test_ranks_agree_on_divergence():
-    assert finish(torchrun("optimizer.lr=1e9"), 1).count("Error: The run diverged") == 1
+    """The first rank is slow to report it, and torchrun stops all ranks once one has exited."""
+    write("slow.py", "import os, sys, time\nfrom plainloop import cli\nfrom plainloop.models.mlp import MLP\n" + SLOW)
+    assert finish(torchrun("optimizer.lr=1e9 model._target_=slow.MLP"), 1).count("Error: The run diverged") == 1
     assert result(Path("outputs/run"))["status"] == "diverged"
 
 

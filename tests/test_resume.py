@@ -72,7 +72,6 @@ class Killed(BaseException):
 
 def test_a_kill_between_any_two_writes_loses_nothing(monkeypatch):
     options = "model.hidden=[8] model.dropout=0.2 trainer.max_batches=3 trainer.log_every_steps=2"
-    monkeypatch.setattr("plainloop.runs.writer.curves_png", lambda *_: b"")
     whole, replace, writes = train(options, "whole"), Path.replace, []
 
     def dying(self, target):

@@ -3,13 +3,12 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
-from helpers import ROOT, command, error_of, result, snapshot, train, words, write
+from helpers import PYTHON, ROOT, command, error_of, result, snapshot, train, words, write
 
 from plainloop.base.redact import MASK, redact, redact_code, redact_text
 
@@ -45,7 +44,7 @@ def test_planted_keys_reach_no_file_and_the_diff_holds_source_and_config_only():
     write("conf/model/other.yaml", f"private_key: |\n  BEGIN\n  {secrets[8]}\npassword: two words, {secrets[9]}\n")
     Path("src/plainloop/models/windows.py").write_bytes(b"# caf\xe9\r\nWIDTH = 1\r\n")
     line = [
-        sys.executable,
+        PYTHON,
         "-m",
         "src.train",
         "model=new",

@@ -4,10 +4,9 @@ import ast
 import graphlib
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-from helpers import ROOT, read_csv, result
+from helpers import PYTHON, ROOT, read_csv, result
 
 SOURCE = ROOT / "src"
 LAYERS = [  # each may import only those before it
@@ -73,7 +72,7 @@ def test_a_fork_that_adds_keys_keeps_its_runs_and_sweeps():
     def fork(line, code=0):
         options = "logger=none device=cpu trainer.max_batches=2 optimizer=adam model.hidden=[4]"
         done = subprocess.run(
-            [sys.executable, "-m", "src.train", *options.split(), *line.split()], capture_output=True, text=True
+            [PYTHON, "-m", "src.train", *options.split(), *line.split()], capture_output=True, text=True
         )
         assert done.returncode == code, done.stdout + done.stderr
         return done.stdout + done.stderr

@@ -3,6 +3,8 @@
 import os
 import shlex
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -10,11 +12,14 @@ import pytest
 import yaml
 from helpers import (
     FRAGILE,
+    PYTHON,
+    TEXTBOOK,
     assert_same_run,
     command,
     error_of,
     finish,
     make_table,
+    own_loop,
     read_csv,
     result,
     snapshot,
@@ -56,7 +61,9 @@ def test_failures_are_reported_and_retried_and_jobs_equal_runs_alone():
 
 @pytest.mark.parametrize("stop", [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGKILL)])
 def test_stopping_a_sweep_saves_its_jobs_and_leaves_no_process(stop):
-    sweep = start(f"-m {SMALL} seed=0,1,2 trainer.epochs=9999 hydra.launcher.workers=2 logger=wandb")
+    sweep = start(
+        f"-m {SMALL} seed=0,1,2 trainer.epochs=9999 hydra.launcher.workers=2 logger=wandb", python=sys.executable
+    )
     wait_for(lambda: len(list(Path("outputs").glob("run/*/checkpoints/last.pt"))) == 2)
     family = psutil.Process(sweep.pid).children(recursive=True)
     stop(sweep.pid)
@@ -64,6 +71,63 @@ def test_stopping_a_sweep_saves_its_jobs_and_leaves_no_process(stop):
     wait_for(lambda: not any(p.is_running() and p.status() != psutil.STATUS_ZOMBIE for p in family), 20)
     assert statuses() == ["interrupted"] * 2
     assert sweep.returncode == -signal.SIGKILL or (sweep.returncode == 130 and "Traceback" not in output)
+
+
+def failing_loop(lines):
+    return own_loop(lines + TEXTBOOK.replace("device):", "device, seed):\n    fail(seed)"), "seed: ${seed}")
+
+
+def test_a_job_that_runs_out_of_memory_is_retried_alone():
+    """Seed 1 fits only when no other worker is alive, and seed 3 never does."""
+    crowded = """\
+import os, psutil, torch
+from pathlib import Path
+def fail(seed):
+    Path(f"pid-{os.getpid()}").touch()
+    alive = [path for path in Path().glob("pid-*") if psutil.pid_exists(int(path.name[4:]))]
+    if seed == 3 or (seed == 1 and (len(alive) > 1 or not Path("tried").exists())):
+        Path("tried").touch()
+        raise torch.OutOfMemoryError("CUDA out of memory")
+"""
+    output = finish(start(f"-m {failing_loop(crowded)} {SMALL} seed=0,1,2,3 hydra.launcher.workers=2"), 1)
+    assert "seed=1,trainer.epochs=2 ran out of memory" in output and "1 of 4 jobs failed" in output
+    assert statuses() == ["finished", "finished", "finished", "failed"]
+
+
+def test_a_failure_that_spoils_its_process_costs_no_later_job():
+    spoiling = "SPOILED = []\ndef fail(seed):\n    SPOILED.extend([1] * (seed == 0))\n    assert not SPOILED\n"
+    finish(start(f"-m {failing_loop(spoiling)} {SMALL} seed=0,1 hydra.launcher.workers=1"), 1)
+    assert statuses() == ["failed", "finished"]
+
+
+def test_workers_look_for_a_gpu_as_a_run_alone_does():
+    """The quick check, which the process that forks them must use, says yes to a driver that is too old."""
+    check = "import os\ndef fail(seed):\n    assert 'PYTORCH_NVML_BASED_CUDA_CHECK' not in os.environ\n"
+    finish(start(f"-m {failing_loop(check)} {SMALL}"))
+    assert statuses() == ["finished"]
+
+
+def test_workers_that_are_spawned_and_get_no_signal_still_save():
+    """As on Windows, where one process can only kill another."""
+    program = f"""
+import os, sys
+from plainloop import cli
+from plainloop.sweeps import pool
+pool.START_METHOD = "spawn"
+del os.kill
+cli.main({shlex.split("train " + words(f"-m {SMALL} seed=0,1,2 trainer.epochs=9999 hydra.launcher.workers=2", "run"))})
+"""
+    stopper = """
+import signal, threading, time, pathlib
+def press_ctrl_c():
+    while len(list(pathlib.Path("outputs").glob("run/*/checkpoints/last.pt"))) < 2:
+        time.sleep(0.05)
+    signal.raise_signal(signal.SIGINT)
+threading.Thread(target=press_ctrl_c, daemon=True).start()
+"""
+    done = subprocess.run([PYTHON, "-c", stopper + program], capture_output=True, text=True)
+    assert done.returncode == 130 and "Traceback" not in done.stderr, done.stderr
+    assert statuses() == ["interrupted"] * 2
 
 
 BASIC = f"-m hydra/launcher=basic {SMALL}"

@@ -224,7 +224,7 @@ def test_a_sheet_is_named_when_another_could_be_meant_and_is_read_whatever_size_
             stale.writestr(name, source.read(name).replace(b'ref="A1:B81"', b'ref="A1:B20"'))
     assert len(reading("t.xlsx")[0]) == 80
     assert "Read the sheet 'First'" in table("t.xlsx", "kind").notes[0]
-    assert shlex.split(table("t.xlsx", "kind").notes[0].partition(" add ")[2]) == ['data.sheet="May (2)"']
+    assert shlex.split(table("t.xlsx", "kind").notes[0].partition(" add ")[2]) == ["data.sheet='May (2)'"]
     assert reading("t.xlsx", sheet="may (2)")[0] == reading("t.xlsx", sheet=2)[0] == [[7.5], [8.5]]
     with pytest.raises(UserError, match="no sheet 'June', only 'First'"):
         reading("t.xlsx", sheet="June")
@@ -264,7 +264,7 @@ def classes_and_notes(labels, **options):
         ("NY ny NY LA", {"spellings": "merge"}, "LA NY", "'ny' in data row 2 is read as 'NY'"),
         ("Yes yes Yes No NO No", {}, "No Yes", "data.spellings=keep"),
         ("Yes yes No", {"spellings": "keep"}, "No Yes yes", ""),
-        ("EU NA JP", {}, "EU JP", "'NA' is read as an empty cell. If it is a value, add 'data.categories=[kind]'"),
+        ("EU NA JP", {}, "EU JP", "'NA' is read as an empty cell. If it is a value, add \"data.categories=[kind]\""),
         ("EU NA JP", {"categories": ["kind"]}, "EU JP NA", ""),
         ("7 NA 9", {"categories": ["kind"]}, "7 9", "Left out 1 rows"),
         ("10 01 02 01", {}, "01 02 10", ""),

@@ -18,6 +18,8 @@ from sklearn.datasets import load_digits
 import plainloop
 from plainloop.data.builtin import fashion_mnist
 
+pytestmark = pytest.mark.draws
+
 
 def evaluated(run, name="evaluation"):
     return json.loads((run / f"{name}.json").read_text())

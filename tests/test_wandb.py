@@ -4,13 +4,14 @@ import json
 import os
 import shutil
 import subprocess
-import sysconfig
 from pathlib import Path
 
+import numpy as np
 import pytest
 import wandb
 from helpers import (
     FRAGILE,
+    PATH,
     ROOT,
     TEXTBOOK,
     command,
@@ -20,6 +21,7 @@ from helpers import (
     result,
     rows,
     start,
+    torchrun,
     train,
     words,
     write,
@@ -27,9 +29,7 @@ from helpers import (
 from PIL import Image
 from wandb_server import Server
 
-from plainloop.runs import loggers
-
-PATH = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
+from plainloop.runs import loggers, wandb_server
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def server(monkeypatch):
 
 def shell(line, server):
     done = subprocess.run(
-        line, shell=True, env=os.environ | PATH | server.env, capture_output=True, text=True, timeout=90
+        line, shell=True, env=os.environ | {"PATH": PATH} | server.env, capture_output=True, text=True, timeout=90
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -98,6 +98,7 @@ def test_one_command_syncs_an_offline_sweep(server):
     assert sorted(len(run["history"]) for run in server.runs.values()) == [1, 4, 4]
 
 
+@pytest.mark.draws
 def test_pictures_and_histograms_reach_the_folder_and_wandb(server):
     lines = "run.log_images(inputs=inputs); run.log_histogram(head=model.head.weight); run.validate(model)"
     loop = own_loop(TEXTBOOK.replace("run.validate(model)", lines))
@@ -114,10 +115,49 @@ def test_uploads_happen_on_request(server):
     assert sorted(name.partition("-")[0] for name in server.artifacts) == ["code", "run", "weights"]
 
 
+def test_a_slow_server_is_waited_for_until_wandbs_own_limit(server, monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", server.env["WANDB_API_KEY"])
+    monkeypatch.setattr(wandb_server, "CHECK_EVERY_S", 0.1)  # a dead server would be given up after 0.3 s
+    server.delays = {"file_stream": 1}
+    run = train("logger=wandb")
+    assert [(history(found), found["exitcode"]) for found in server.runs.values()] == [(rows(run), 0)]
+
+    monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "0.3")
+    assert "W&B did not get everything" in command(f"train {words('logger=wandb', 'cut')}")
+    assert not loggers.WandbLogger.server_down
+    monkeypatch.setenv("WANDB_INIT_TIMEOUT", "0.3")
+    server.delays = {"UpsertBucket": 3}
+    assert "did not start online" in command(f"train {words('logger=wandb', 'late')}")
+
+
+def test_tags_and_a_loops_own_calls(server, monkeypatch):
+    monkeypatch.setenv("WANDB_TAGS", "night,gpu")
+    source = TEXTBOOK.replace("    for epoch", "    wandb.watch(model, log_freq=20)\n    for epoch")
+    loop = own_loop("import wandb\n" + source.replace("run.log(loss=loss)", "wandb.log({'mine': run.step})"))
+    sync(finish(torchrun(f"logger=wandb logger.tags=[v2] {loop}")), server)
+    (run,) = server.runs.values()
+    assert run["tags"] == ["v2", "night", "gpu"]
+    assert [row["mine"] for row in history(run) if "mine" in row] == list(range(74))
+    assert any(name.startswith("gradients/") for row in history(run) for name in row)
+
+    assert "at most 64 characters" in error_of(train, f"logger=wandb logger.tags=[{'x' * 65}]", "long")
+    monkeypatch.setenv("WANDB_TAGS", "x" * 65)
+    assert "between 1 and 64 characters" in error_of(train, "logger=wandb", "long")
+
+
+def test_samples_from_0_to_1_are_not_black(server, monkeypatch):
+    monkeypatch.setenv("WANDB_DATA_DIR", os.path.abspath("staged"))
+    np.savez("a.npz", x=np.random.default_rng(0).random((40, 3, 8, 8)), y=np.arange(40) % 2)
+    train("logger=wandb logger.upload=[samples] data=arrays data.path=a.npz")
+    pictures = list(Path(os.environ["WANDB_DATA_DIR"]).glob("artifacts/staging/*"))
+    means = [np.mean(Image.open(path)) for path in pictures if path.read_bytes().startswith(b"\x89PNG")]
+    assert len(means) == 16 and 100 < min(means) < max(means) < 155
+
+
 @pytest.mark.parametrize("when", ["before", "during"])
 def test_a_dead_server_is_waited_for_once_and_costs_no_metrics(server, monkeypatch, when):
     monkeypatch.setenv("WANDB_API_KEY", server.env["WANDB_API_KEY"])
-    monkeypatch.setattr(loggers, "START_TIMEOUT_S" if when == "before" else "FINISH_TIMEOUT_S", 1)
+    monkeypatch.setattr(wandb_server, "CHECK_EVERY_S", 0.2)
     log = loggers.WandbLogger.log
     monkeypatch.setattr(loggers.WandbLogger, "log", lambda self, row: server.stop() or log(self, row))
     if when == "before":

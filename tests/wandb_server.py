@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import threading
+import time
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -16,6 +17,7 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.received, self.views, self.artifacts, self.commands = [], [], [], []
         self.runs = defaultdict(lambda: {"history": {}, "files": [], "config": {}})
+        self.delays = {}  # seconds, by a word in the path or the request
         self.env = {"WANDB_BASE_URL": self.url, "WANDB_API_KEY": KEY}
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -69,6 +71,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         body = gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
         self.server.received.append(body)
+        time.sleep(sum(delay for word, delay in self.server.delays.items() if word in self.path + str(body)))
         answer = {}
         if self.path.endswith("graphql"):
             request = json.loads(body)

@@ -74,6 +74,6 @@ def fit(run, data, model, optimizer, device, discriminator, discriminator_optimi
 
 def energy_distance(first, second):
     """Near 0 only if both sets of images come from the same distribution (Székely and Rizzo)."""
-    first = first.flatten(1)
-    second = second.flatten(1)
+    first = first.flatten(1).cpu()  # MPS has no pdist
+    second = second.flatten(1).cpu()
     return 2 * torch.cdist(first, second).mean() - torch.pdist(first).mean() - torch.pdist(second).mean()

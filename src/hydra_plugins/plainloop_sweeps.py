@@ -3,15 +3,17 @@
 Hydra imports this file whenever it starts, also for a single run, so plainloop is imported only once a sweep begins.
 """
 
+import copy
 from collections.abc import Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
 from hydra.plugins.sweeper import Sweeper
-from hydra.types import HydraContext, TaskFunction
-from omegaconf import DictConfig
+from hydra.types import HydraContext, RunMode, TaskFunction
+from omegaconf import DictConfig, OmegaConf, flag_override
 
 if TYPE_CHECKING:
     from plainloop.sweeps.launcher import JobLauncher
@@ -35,7 +37,7 @@ class PlainloopSweeper(Sweeper):
     def sweep(self, arguments: list[str]) -> None:
         overrides = [f"{key}={value}" for key, value in self.params.items()] + arguments
         module = import_module(f"plainloop.sweeps.{self.kind}")
-        module.sweep(self.config, self.hydra_context.config_loader, self.make_launcher, overrides)
+        module.sweep(self.config, self.hydra_context, self.make_launcher, overrides)
 
     def make_launcher(self) -> "JobLauncher":
         from plainloop.sweeps.hydra_launcher import HydraLauncher
@@ -62,7 +64,19 @@ class PlainloopLauncher(Launcher):
         return launcher_class(**arguments("hydra.launcher", launcher_class, self.options))
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
-        pass
+        self.hydra_context = hydra_context
+        self.task_function = task_function
+        self.config = config
 
-    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> NoReturn:
-        raise SystemExit("Error: this launcher needs plainloop's own sweeper. With another, add hydra/launcher=basic.")
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        """Only another sweeper calls this. Its jobs run in turn, as under Hydra's own default."""
+        if self.kind != "pool":
+            raise SystemExit(f"Error: hydra/launcher={self.kind} needs plainloop's own sweeper. Drop hydra/sweeper.")
+        loader = self.hydra_context.config_loader
+        basic = loader.load_configuration(None, ["hydra/launcher=basic"], RunMode.MULTIRUN).hydra.launcher
+        config = copy.deepcopy(self.config)
+        OmegaConf.copy_cache(self.config, config)  # it holds the name that the sweep's folder was given
+        with flag_override(config.hydra, ["readonly", "struct"], False):
+            config.hydra.launcher = basic
+        launcher = Plugins.instance().instantiate_launcher(self.hydra_context, self.task_function, config)
+        return launcher.launch(job_overrides, initial_job_idx)

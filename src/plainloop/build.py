@@ -25,7 +25,7 @@ from plainloop.data.pipeline.batches import Data
 from plainloop.data.pipeline.prepare import Prepared
 from plainloop.data.pipeline.stores import DatasetStore
 from plainloop.data.spec import Spec
-from plainloop.device import Device
+from plainloop.device import Device, without_tf32
 from plainloop.losses import ScalarLoss, class_weights, is_plain_cross_entropy
 from plainloop.optim import WarmupScheduler, parameter_groups
 from plainloop.runs.progress import Progress
@@ -49,8 +49,8 @@ def build_state(
     data = make_data(config, prepared, spec, device)
 
     seed_everything(config["seed"])
-    model = make_model(config["model"], spec, fresh and not config["init_from"]).to(device.where)
-    criterion = make_criterion(config, prepared, spec, fresh).to(device.where)
+    model = device.place(make_model(config["model"], spec, fresh and not config["init_from"]))
+    criterion = device.place(make_criterion(config, prepared, spec, fresh))
     scorable = probe(model, criterion, data.train, loss_key(config, "class_dim"), "criterion" not in loop_uses)
     if fresh and config["init_from"]:
         data.notes.append(start_from(model, spec, Path(config["init_from"]), config["init_layers"]))
@@ -66,7 +66,7 @@ def build_state(
 
     accumulate = int(config["trainer"]["accumulate"])
     progress = Progress(trainer, len(data.train.rows), batches_per_pass=len(data.train), accumulate=accumulate)
-    optimizer = make_optimizer(config["optimizer"], model, criterion, trainer)
+    optimizer = make_optimizer(config["optimizer"], model, criterion, trainer, device)
     data.notes += freeze_modules_in_eval_mode(criterion)
     scheduler = make_scheduler(config, optimizer, progress, trainer)
     return State(data, model, criterion, optimizer, scheduler, device, progress, scorable, has_features)
@@ -130,7 +130,7 @@ def precompute_frozen_features(model: nn.Module, criterion: ScalarLoss, data: Da
     images_change = data.train.augment is not None or isinstance(data.train.store, DatasetStore)
     if features is None or images_change or criterion.takes_inputs:
         return False
-    with keeping_modes(model):
+    with keeping_modes(model), without_tf32():
         model.eval()
         data.train = data.train.precomputed(features)
         data.val = data.val.precomputed(features)
@@ -140,12 +140,12 @@ def precompute_frozen_features(model: nn.Module, criterion: ScalarLoss, data: Da
     return True
 
 
-def make_optimizer(node: Config, model: nn.Module, criterion: nn.Module, trainer: Trainer) -> Optimizer:
+def make_optimizer(node: Config, model: nn.Module, criterion: nn.Module, trainer: Trainer, device: Device) -> Optimizer:
     named_parameters = [*model.named_parameters(), *criterion.named_parameters("criterion")]
     groups = parameter_groups(named_parameters, trainer.param_groups)
     supplied: dict[str, Any] = {"params": groups, "model": model}
     if target_of("optimizer", node) in (SGD, Adam, AdamW) and not node.get("dampening"):
-        supplied["fused"] = True
+        supplied["fused"] = device.can_fuse_optimizers
     with refusing_bad_values("optimizer"), quick_imports():  # the first optimizer imports torch's compiler
         optimizer = build("optimizer", node, **supplied)
 
@@ -195,8 +195,9 @@ def make_torch_scheduler(node: Config, optimizer: Optimizer, moves: int, trainer
     return scheduler
 
 
-def make_loop_settings(node: Config, spec: Spec, fresh: bool) -> dict[str, Any]:
+def make_loop_settings(config: Config, spec: Spec, fresh: bool) -> dict[str, Any]:
     """The keys of the loop's YAML file, with each nested `_target_` built."""
+    node = node_of(config, "loop")
     settings = arguments("loop", target_of("loop", node), node, SUPPLIED["loop"])
     for key, value in settings.items():
         if is_node(value):

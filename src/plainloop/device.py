@@ -3,8 +3,9 @@
 import ctypes
 import os
 import platform
-from contextlib import AbstractContextManager, nullcontext
-from typing import Literal
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Literal, TypeVar
 
 import joblib
 import torch
@@ -13,10 +14,13 @@ from torch import nn
 
 from plainloop.base import ranks
 from plainloop.base.errors import UserError
+from plainloop.base.nested import has_channels_last
 
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 ONE_THREAD_PRODUCTS = 3_000_000
+NEARLY_FULL_BYTES = 2**29
 ALL_THREADS = min(torch.get_num_threads(), joblib.cpu_count())  # joblib knows the container's limit
 
 
@@ -31,6 +35,7 @@ class Device:
         compile: bool = False,
         compile_mode: CompileMode = "default",
         deterministic: bool = False,
+        find_unused_parameters: bool = True,
         suits_bf16: bool = False,
     ) -> None:
         if compile_mode != "default" and not compile:
@@ -44,6 +49,7 @@ class Device:
         self.compiles = compile
         self.compile_mode = compile_mode
         self.deterministic = deterministic
+        self.find_unused_parameters = find_unused_parameters
         self.scaler = torch.amp.GradScaler(self.where.type, enabled=precision == "fp16")
         self.autocast_used = False
 
@@ -55,6 +61,17 @@ class Device:
         if self.precision == "fp16":
             return torch.autocast(self.where.type, torch.float16)
         return nullcontext()
+
+    def place(self, module: AnyModule) -> AnyModule:
+        """Move `module` to the device, in a memory layout that is safe there."""
+        if not has_channels_last(self.where):
+            module.to(memory_format=torch.contiguous_format)
+        return module.to(self.where)
+
+    @property
+    def can_fuse_optimizers(self) -> bool:
+        """In some versions of torch, MPS's fused optimizers take the step even if an fp16 gradient has overflowed."""
+        return self.precision != "fp16" or self.where.type in ("cpu", "cuda")
 
     def compile(self, module: nn.Module) -> None:
         """With device.compile=true, compile `module` in place, so that it keeps its class and its weights' names."""
@@ -78,9 +95,8 @@ class Device:
             torch.use_deterministic_algorithms(self.deterministic)
         if self.where.type == "cpu":
             keep_freed_memory()
-        if self.where.type == "cuda":
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic cuBLAS needs it
-            torch.backends.cudnn.allow_tf32 = False  # float32 means float32
+        if self.where.type == "cuda" and self.deterministic:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
         if self.compiles:
             torch.compiler.reset()  # a sweep's earlier jobs would use up the limit on recompiling
             require_compiler(self.where)
@@ -107,15 +123,41 @@ def find(name: str) -> torch.device:
     available = []
     if torch.cuda.is_available():
         available.append("cuda")
-    if torch.backends.mps.is_available():
+    if torch.backends.mps.is_available() and ranks.COUNT == 1:  # no backend of torchrun takes MPS tensors
         available.append("mps")
     available.append("cpu")
 
     if name == "auto":
         return torch.device(available[0])
+    if name == "mps" and ranks.COUNT > 1:
+        raise UserError("torchrun cannot use device=mps. Train in one process, or use device=cpu.")
     if name not in available:
         raise UserError(f"device={name} was asked for, but torch finds none here. Use device=cpu or device=auto.")
     return torch.device(name)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """By default, CUDA rounds the inputs of a convolution to three digits. Training may do so, but scoring may not."""
+    allowed = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """cuBLAS, cuDNN and CUDA itself report a full GPU with errors of their own, so the GPU is asked as well."""
+    if isinstance(error, torch.OutOfMemoryError):
+        return True
+    if not isinstance(error, RuntimeError) or not torch.cuda.is_initialized():
+        return False
+    try:
+        free_bytes, _ = torch.cuda.mem_get_info()
+    except RuntimeError:  # not even that fits
+        return True
+    return free_bytes < NEARLY_FULL_BYTES
 
 
 def has_native_bf16(where: torch.device) -> bool:

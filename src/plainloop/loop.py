@@ -7,7 +7,7 @@ from torch.optim import Optimizer
 
 from plainloop.base.settings import Trainer
 from plainloop.data.pipeline.batches import Data, Split
-from plainloop.device import Device
+from plainloop.device import Device, without_tf32
 from plainloop.losses import ScalarLoss
 from plainloop.optim import WarmupScheduler, WeightAverage, parameters_of
 from plainloop.runs.run import Run
@@ -58,7 +58,7 @@ def fit(run: Run, data: Data, model: Module, criterion: ScalarLoss, optimizer: O
 def evaluate(model: Module, criterion: ScalarLoss, split: Split) -> Evaluation:
     """Score a split in float32, with every sample weighted equally."""
     scorer = Scorer(split.spec, split.metrics, split.report)
-    with keeping_modes(model, criterion), torch.no_grad():
+    with keeping_modes(model, criterion), torch.no_grad(), without_tf32():
         model.eval()
         criterion.eval()
         for inputs, targets in split.for_this_rank():  # all of it, unless under torchrun

@@ -2,8 +2,6 @@
 
 import difflib
 import errno
-import re
-import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -54,22 +52,6 @@ def listed(names: list[str], at_most: int = 6) -> str:
     return text
 
 
-def override(key: str, value: str | list[str]) -> str:
-    """KEY=VALUE for a name or a list of names, quoted so that it can be pasted into a shell."""
-    if isinstance(value, list):
-        return shlex.quote(f"{key}=[{','.join(_quoted(name) for name in value)}]")
-    return shlex.quote(f"{key}={_quoted(value)}")
-
-
-def _quoted(name: str) -> str:
-    """In the grammar of overrides, where a backslash is special only before a quote."""
-    if re.fullmatch(r"[A-Za-z_][\w.]*", name, re.ASCII) and name.lower() not in ("null", "true", "false", "inf", "nan"):
-        return name
-    one_line = " ".join(name.split())
-    escaped = re.sub(r'(\\+)(?="|$)', r"\1\1", one_line).replace('"', r"\"")
-    return f'"{escaped}"'
-
-
 @contextmanager
 def disk_errors() -> Iterator[None]:
     """A full or read-only disk is the user's to mend, so it gets a short message."""
@@ -79,7 +61,7 @@ def disk_errors() -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             mend = "What was saved is intact. Free some disk space, then continue the run or repeat the command."
         elif error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST):
-            mend = "Check the path and its permissions."
+            mend = "Check the path and its permissions, and that no other program has it open."
         else:
             raise
         raise UserError(f"{error.filename or 'Cannot write'}: {error.strerror}. {mend}") from None

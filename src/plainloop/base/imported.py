@@ -16,7 +16,7 @@ from pathlib import Path
 from types import CodeType
 
 PACKAGE = Path(__file__).resolve().parents[1]
-STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+STANDARD_LIBRARY = os.path.normcase(sysconfig.get_path("stdlib") + os.sep)
 LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
@@ -45,7 +45,7 @@ def is_own(file_name: str) -> bool:
     """Whether it belongs to this project or to the user, and not to Python or an installed library."""
     if file_name.startswith(f"{PACKAGE}{os.sep}"):
         return True
-    if (file_name + os.sep).startswith(STANDARD_LIBRARY):
+    if os.path.normcase(file_name + os.sep).startswith(STANDARD_LIBRARY):
         return False
     return LIBRARY_FOLDERS.isdisjoint(file_name.split(os.sep))
 

@@ -41,10 +41,26 @@ def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
     return map_leaves(lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf, value)
 
 
+def has_channels_last(where: torch.device) -> bool:
+    """Whether that layout is safe. On MPS it gives batch norm and pooling wrong gradients, in torch up to 2.13."""
+    return where.type in ("cpu", "cuda")
+
+
 def to_device(value: Any, where: torch.device) -> Any:
     if where.type == "cpu":  # data starts there
         return value
-    return map_tensors(lambda tensor: tensor.to(where, non_blocking=where.type == "cuda"), value)
+    return map_tensors(lambda tensor: _moved(tensor, where), value)
+
+
+def _moved(tensor: Tensor, where: torch.device) -> Tensor:
+    if where.type == "cuda" and tensor.is_cpu and not tensor.is_sparse:
+        return tensor.pin_memory().to(where, non_blocking=True)  # only from pinned memory does the host not wait
+    return tensor.to(where)
+
+
+def to_float32(value: Any) -> Any:
+    """Only float64 changes: NumPy and Python make it by default, and MPS does not have it."""
+    return map_tensors(lambda tensor: tensor.float() if tensor.dtype == torch.float64 else tensor, value)
 
 
 def to_host(value: Any) -> Any:

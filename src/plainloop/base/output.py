@@ -1,4 +1,4 @@
-"""A closed pipe or terminal ends what is shown, and not the work."""
+"""Nothing that goes wrong in showing the output ends the work: not a closed pipe, and not a narrow encoding."""
 
 import errno
 import os
@@ -15,8 +15,9 @@ class LastingStream:
         self.stream = stream
 
     def write(self, text: str) -> int:
+        encoding = self.stream.encoding or "utf-8"  # on Windows, a file or a pipe may have one without Greek or Chinese
         with self._dropping_if_closed():
-            self.stream.write(text)
+            self.stream.write(text.encode(encoding, errors="backslashreplace").decode(encoding))
         return len(text)
 
     def flush(self) -> None:

@@ -1,5 +1,6 @@
 """The processes of one run under torchrun. With a single process, each function here does next to nothing."""
 
+import atexit
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,8 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from plainloop.base.errors import Diverged, Interrupted, UserError
 
 T = TypeVar("T")
 COUNT = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
@@ -25,13 +28,23 @@ def joined() -> Iterator[None]:
 
     backend = "gloo"
     if torch.cuda.is_available():
-        backend = "cpu:gloo,cuda:nccl"
+        if dist.is_nccl_available():  # it is not on Windows, where gloo serves the GPUs too
+            backend = "cpu:gloo,cuda:nccl"
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     shared_store, _, _ = next(dist.rendezvous("env://"))
     # A restart shares the store of the attempt before, whose keys point at dead processes.
     store = dist.PrefixStore(os.environ["TORCHELASTIC_RESTART_COUNT"], shared_store)
     dist.init_process_group(backend, store=store, rank=RANK, world_size=COUNT, timeout=timedelta(hours=2))
-    yield
+    try:
+        yield
+    except (Diverged, Interrupted):
+        # Every rank raises these, and the first reports them. torchrun would stop it once another has exited.
+        atexit.register(_leave_together)
+        raise
+    _leave_together()
+
+
+def _leave_together() -> None:
     dist.barrier()
     dist.destroy_process_group()
 
@@ -46,10 +59,18 @@ def gather(value: T) -> list[T]:
 
 def from_first(compute: Callable[[], T]) -> T:
     """The first rank's answer, on every rank. The others wait for it, and need not see its files."""
-    answer: list[Any] = [compute() if FIRST else None]
-    if COUNT > 1:
-        dist.broadcast_object_list(answer)
-    return answer[0]
+    if COUNT == 1:
+        return compute()
+    message: list[Any] = [None]
+    if FIRST:
+        try:
+            message[0] = compute()
+        except UserError as error:  # or the others would only report a broken connection
+            message[0] = error
+    dist.broadcast_object_list(message)
+    if isinstance(message[0], UserError):
+        raise message[0]
+    return message[0]
 
 
 def any_of(*flags: bool) -> list[bool]:

@@ -80,6 +80,7 @@ def secrets_in(value: Any, name: str = "") -> Iterator[str]:
         yield str(value)
 
 
+@cache
 def secrets_in_code(code: bytes) -> list[str]:
     """The text that Python code gives to a secret's name, however it is laid out."""
     try:

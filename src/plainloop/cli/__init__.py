@@ -35,6 +35,8 @@ def main(argv: list[str] | None = None) -> None:
     if wants_help and argv[:1] != ["train"]:  # train has a help of its own
         print(USAGE, end="")
         return
+    if argv[0] in ("-sc", "--shell-completion"):
+        argv = ["train", *argv]
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # so that a _target_ finds your modules, as it does under `python -m`
 
@@ -43,7 +45,7 @@ def main(argv: list[str] | None = None) -> None:
     except KeyboardInterrupt:
         exit_with(Interrupted("Interrupted."))
     except OverrideParseException as error:
-        mend = """Leave out spaces, or quote the value: 'model.hidden=[64, 32]', 'name="a, b"'."""
+        mend = """Leave out spaces, or quote the value: "model.hidden=[64, 32]", "name='a, b'"."""
         exit_with(UserError(f"{error.override} cannot be read as KEY=VALUE. {mend}"))
     except UserError as error:
         exit_with(error)

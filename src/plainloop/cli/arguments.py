@@ -3,6 +3,7 @@
 import re
 
 from plainloop.base.errors import UserError
+from plainloop.base.quoting import hydra_text
 
 TEXT_KEY = re.compile(
     r"\+*(name|init_from|hydra\.(run|sweep)\.dir"
@@ -35,8 +36,10 @@ def _as_text(value: str) -> str:
     is_whole_number = re.fullmatch(r"[1-9][0-9]*", value)
     if is_whole_number or (PLAIN_VALUE.fullmatch(value) and not NOT_TEXT.fullmatch(value) and value != ","):
         return value
-    escaped = value.replace("'", r"\'")
-    return f"'{escaped}'"
+    are_windows_paths = "\\" in value and PLAIN_VALUE.fullmatch(value.replace("\\", "/"))
+    if are_windows_paths and "," in value:  # to sweep over
+        return ",".join(_as_text(path) for path in value.split(","))
+    return hydra_text(value)
 
 
 def is_quoted(value: str) -> bool:

@@ -26,13 +26,19 @@ Examples:
 
 Show every key and its value:  python -m src.train model=cnn --cfg job
 Add your own options:          python -m src.train --config-dir DIR
+Complete with the tab key:     eval "$(plainloop -sc install=bash)"
 Hydra's other flags:           python -m src.train --hydra-help
 The other commands:            plainloop --help
 """
 
 
 def help_text(config_dir: str | None) -> str:
-    """Hydra's own help takes half a second to list the groups."""
+    lines = [f"  {group}: {', '.join(names)}" for group, names in options_by_group(config_dir).items()]
+    return HELP.format("\n".join(lines))
+
+
+def options_by_group(config_dir: str | None) -> dict[str, list[str]]:
+    """Hydra takes half a second to list them."""
     paths = sorted(CONF.glob("*/*.yaml"))
     if config_dir:
         paths += sorted(Path(config_dir).glob("*/*.yaml"))
@@ -42,8 +48,7 @@ def help_text(config_dir: str | None) -> str:
         names = options.setdefault(path.parent.name, [])
         if path.stem not in names:
             names.append(path.stem)
-    lines = [f"  {group}: {', '.join(names)}" for group, names in options.items()]
-    return HELP.format("\n".join(lines))
+    return options
 
 
 def explained(error: Exception, overrides: list[str]) -> str:

@@ -39,7 +39,7 @@ def check(config: Config) -> None:
     for group, supplied in SUPPLIED.items():
         target = target_of(group, config.get(group))
         arguments(group, target, node_of(config, group), supplied, also_known=own_keys(config, group))
-    for name, node in config["loop"].items():
+    for name, node in node_of(config, "loop").items():
         if is_node(node):
             arguments(f"loop.{name}", target_of(f"loop.{name}", node), node, DATA_FACTS)
     for name, node in config["metrics"].items():
@@ -73,7 +73,11 @@ def own_keys(config: Config, group: str) -> list[str]:
 def node_of(config: Config, group: str) -> Config:
     """The part of a group's config that is meant for its `_target_`."""
     own = own_keys(config, group)
-    return {key: value for key, value in config[group].items() if key not in own}
+    node = {key: value for key, value in config[group].items() if key not in own}
+    if group == "loop":  # `fit` may also name a group that the user has added, as with +model@teacher=cnn
+        added = config.keys() - base_config().keys() - SUPPLIED.keys()
+        node = {key: config[key] for key in named_parameters(target_of("loop", node)) if key in added} | node
+    return node
 
 
 def splitting_of(config: Config) -> Splitting:

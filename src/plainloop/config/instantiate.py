@@ -30,12 +30,50 @@ def build(key: str, node: Config, /, **supplied: Any) -> Any:
     """Instantiate `node`, adding each supplied value that its target asks for by name and its keys leave unset."""
     target = target_of(key, node)
     given = arguments(key, target, node, supplied)
+    inner_objects = _build_inner_nodes(key, node, given, supplied)
     hydra_keys = {name: value for name, value in node.items() if name.startswith("_")}
-    make = instantiate(hydra_keys | given, _partial_=True, _convert_="all")  # this builds the nested nodes
-    if node.get("_partial_"):
+    keys = {name: value for name, value in given.items() if name not in inner_objects}
+    make = instantiate(hydra_keys | keys, _partial_=True, _convert_="all")  # this builds the other nested nodes
+    if _stays_partial(key, target, node):
         return make
-    asked_for = {*inspect.signature(target).parameters, *node} - given.keys()
-    return make(**{name: value for name, value in supplied.items() if name in asked_for})
+    asked_for = {*inspect.signature(target).parameters, *node} - given.keys() - set(_positional(target, node))
+    return make(**inner_objects, **{name: value for name, value in supplied.items() if name in asked_for})
+
+
+def _build_inner_nodes(key: str, node: Config, given: Config, supplied: Config) -> Config:
+    """Those that cannot do without a supplied value, as a teacher inside a loss cannot without input_shape."""
+    if node.get("_partial_") or node.get("_recursive_") is False:
+        return {}
+    built = {}
+    for name, inner in given.items():
+        if is_node(inner) and not inner.get("_partial_"):
+            target = target_of(f"{key}.{name}", inner)
+            is_python = inspect.isfunction(target) or inspect.isfunction(getattr(target, "__init__", None))
+            missing = _missing(target, inner) if is_python else []  # what is written in C may have no signature
+            lacking = {fact: supplied[fact] for fact in missing if fact in supplied}
+            if lacking:
+                built[name] = build(f"{key}.{name}", inner, **lacking)
+    return built
+
+
+def _stays_partial(key: str, target: Callable[..., Any], node: Config) -> bool:
+    """Other templates mark an optimizer `_partial_`, and finish the call themselves. For a group, `build` does."""
+    if not node.get("_partial_"):
+        return False
+    is_group = "." not in key
+    return not is_group or (key == "loss" and not isinstance(target, type))  # a function is called for each batch
+
+
+def _positional(target: Callable[..., Any], node: Config) -> list[str]:
+    """The parameters that `_args_` fills."""
+    parameters = [each for each in named_parameters(target).values() if each.kind != each.KEYWORD_ONLY]
+    return [each.name for each in parameters[: len(node.get("_args_", []))]]
+
+
+def _missing(target: Callable[..., Any], node: Config) -> list[str]:
+    """The parameters that have no default, and that the node leaves unset."""
+    required = [name for name, each in named_parameters(target).items() if each.default is each.empty]
+    return [name for name in required if name not in node and name not in _positional(target, node)]
 
 
 def is_node(value: object) -> bool:
@@ -99,10 +137,9 @@ def arguments(
         require_unmasked({f"{key}.{name}": value})
         found[name] = _checked_argument(f"{key}.{name}", value, parameters.get(name))
 
-    for name, parameter in parameters.items():
-        is_missing = parameter.default is parameter.empty and name not in found and name not in supplied
-        if is_missing and not node.get("_partial_"):
-            raise UserError(f"{key}.{name} needs a value. Add {key}.{name}=...")
+    missing = [name for name in _missing(target, node) if name not in supplied]
+    if missing and not _stays_partial(key, target, node):
+        raise UserError(f"{key}.{missing[0]} needs a value. Add {key}.{missing[0]}=...")
     return found
 
 

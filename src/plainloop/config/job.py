@@ -10,16 +10,17 @@ import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from plainloop.base.errors import UserError, suggest
+from plainloop.base.errors import UserError, listed, suggest
 from plainloop.base.redact import redact, redact_override
-from plainloop.config.defaults import UNSET, Config, base_config, flatten
+from plainloop.config.defaults import CONF, UNSET, Config, base_config, default_choices, flatten
+from plainloop.config.own_folder import with_folder, without_folder
 from plainloop.config.secrets import known_secrets
 
 TIME = "%Y-%m-%d_%H-%M-%S"
@@ -33,18 +34,35 @@ class Job:
     choices: dict[str, str] = field(default_factory=dict)  # the option chosen in each group
     overrides: list[str] = field(default_factory=list)
     hydra: Config = field(default_factory=dict)
-    config_dirs: list[Path] = field(default_factory=list)  # from --config-dir
+    config_dirs: list[Path] = field(default_factory=list)  # from --config-path and --config-dir
     command: tuple[str, ...] = tuple(sys.argv)
     secrets: list[str] = field(default_factory=list, repr=False)  # values to mask in all that is stored
     sweep: Path | None = None
     prune: Callable[[dict[str, float]], bool] | None = None  # a search's verdict on an epoch's metrics
+    callbacks: Any = None  # Hydra's, for a sweep's worker to call
+    typed_in: Path = field(default_factory=Path.cwd)  # hydra.job.chdir may take the process elsewhere
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The environment variables of hydra.job.env_set."""
+        return self.hydra["job"]["env_set"] if self.hydra else {}
+
+    @property
+    def needs_hydra(self) -> bool:
+        """Whether it has settings that only Hydra applies, and that `resume=` would therefore go without."""
+        return bool(self.hydra and (self.variables or self.hydra["job"]["chdir"] or self.hydra["callbacks"]))
 
     def config_to_store(self) -> Config:
-        return redact(self.config, self.secrets, checksums=True)
+        return redact(without_folder(self.config, self.folder), self.secrets, checksums=True)
+
+    def move_to(self, folder: Path) -> None:
+        self.config = with_folder(without_folder(self.config, self.folder), folder)
+        self.folder = folder
 
     @classmethod
     def from_hydra(cls, cfg: DictConfig, folder: Path, sweep: Path | None = None) -> "Job":
         hydra = cast(Config, OmegaConf.to_container(HydraConfig.get(), enum_to_str=True))
+        hydra["job"]["env_set"] = dict(HydraConfig.get().job.env_set)  # with each ${...} filled in
         runtime = hydra["runtime"]
         choices = {
             group: option for group, option in runtime["choices"].items() if option and not group.startswith("hydra/")
@@ -52,8 +70,10 @@ class Job:
         if "search" in choices and hydra["sweeper"].get("kind") != "search":
             raise UserError(f"search={choices['search']} belongs to another command: plainloop search")
 
-        task = OmegaConf.masked_copy(cfg, [str(key) for key in cfg if key not in ("hydra", "search")])
+        keys = [str(key) for key in cfg if key not in ("hydra", "search")]
+        task = cfg if len(keys) == len(cfg) else OmegaConf.masked_copy(cfg, keys)
         unresolved = cast(Config, OmegaConf.to_container(task))
+        _require_every_key(unresolved)
         _refuse_unused_keys(unresolved, choices)
         try:
             config = cast(Config, OmegaConf.to_container(task, resolve=True))
@@ -62,16 +82,18 @@ class Job:
             raise UserError(cause.splitlines()[0]) from None
         absolute_paths(config, Path(runtime["cwd"]))
 
-        sources = [source for source in runtime["config_sources"] if source["provider"] == "command-line"]
+        sources = [source for source in runtime["config_sources"] if source["provider"] in ("main", "command-line")]
+        config_dirs = [Path(source["path"]) for source in sources if Path(source["path"]) != CONF]
         return cls(
             config=config,
             folder=folder.absolute(),
             choices=choices,
             overrides=hydra["overrides"]["task"],
             hydra=hydra,
-            config_dirs=[Path(source["path"]) for source in sources],
+            config_dirs=config_dirs,
             secrets=known_secrets(config, str(unresolved)),
             sweep=sweep,
+            typed_in=Path(runtime["cwd"]),
         )
 
 
@@ -88,9 +110,21 @@ def absolute_paths(config: Config, cwd: Path) -> None:
             node[key] = str(cwd / Path(str(node[key])).expanduser())
 
 
+def _require_every_key(config: Config) -> None:
+    """A file that --config-path or --config-name chooses may lack some."""
+    wanted = [key for key in [*base_config(), *default_choices()] if key not in ("defaults", "hydra")]
+    missing = [key for key in dict.fromkeys(wanted) if key not in config]
+    if missing:
+        raise UserError(
+            f"The config lacks {listed(missing)}. A file that replaces config.yaml needs all of its keys and groups. "
+            "To add only some options, use --config-dir."
+        )
+
+
 def _refuse_unused_keys(unresolved: Config, choices: dict[str, str]) -> None:
-    """A new top-level key has a use only if another key refers to it."""
-    known = [*base_config(), *choices]
+    """A new top-level key has a use only if another key refers to it, or if it is a group's option."""
+    packages = [group.rpartition("@")[2] for group in choices]  # +model@teacher=cnn fills the key teacher
+    known = [*base_config(), *default_choices(), *(re.split(r"[./]", package)[0] for package in packages)]
     for key in unresolved:
         if key not in known and "${" + key not in str(unresolved):
             inner_keys = [name for name in flatten(unresolved) if "." in name]

@@ -7,6 +7,7 @@ from torch.distributions import Beta
 from torch.nn.functional import one_hot, pad
 
 from plainloop.base.errors import UserError
+from plainloop.base.nested import to_device
 from plainloop.base.settings import NonNegative, Probability
 from plainloop.data.spec import Spec
 
@@ -129,8 +130,9 @@ def uniform(inputs: Tensor) -> Tensor:
 
 
 def beta(inputs: Tensor, alpha: float) -> Tensor:
-    alphas = torch.full(per_sample_shape(inputs), alpha, device=inputs.device)
-    return Beta(alphas, alphas, validate_args=False).sample()
+    """Drawn on the CPU, because MPS cannot do so in every version of torch."""
+    alphas = torch.full(per_sample_shape(inputs), alpha)
+    return to_device(Beta(alphas, alphas, validate_args=False).sample(), inputs.device)
 
 
 def rectangles(images: Tensor, area: Tensor, aspect: Tensor | float) -> Tensor:

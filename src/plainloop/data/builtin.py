@@ -1,9 +1,9 @@
 """The built-in data sets."""
 
 import gzip
-import socket
 import tarfile
 import tempfile
+import textwrap
 import zlib
 from importlib.metadata import distribution
 from pathlib import Path
@@ -17,7 +17,6 @@ IDX_FILES = ["train-images-idx3", "t10k-images-idx3", "train-labels-idx1", "t10k
 DIGITS = list("0123456789")
 CLOTHES = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
 CIFAR_ARCHIVE = "cifar-10-python.tar.gz"
-DOWNLOAD_TIMEOUT_SECONDS = 8
 
 
 def digits() -> Source:
@@ -47,7 +46,7 @@ def cifar10(root: str | None = None) -> Source:
                 unpacked = folder
             else:
                 unpacked = Path(scratch)
-                _unpack_cifar10(folder, unpacked)
+                _unpack_cifar10(folder, unpacked / CIFAR10.base_folder)
             train = CIFAR10(unpacked, train=True)
             test = CIFAR10(unpacked, train=False)
         except (RuntimeError, tarfile.TarError, EOFError, zlib.error):
@@ -68,8 +67,12 @@ def _data_folder(root: str | None) -> Path:
 def _unpack_cifar10(folder: Path, destination: Path) -> None:
     if not (folder / CIFAR_ARCHIVE).is_file():
         _download("CIFAR10", folder, [Path(CIFAR_ARCHIVE)])
+    destination.mkdir()
     with tarfile.open(folder / CIFAR_ARCHIVE) as archive:
-        archive.extractall(destination, filter="data")
+        for member in archive:
+            content = archive.extractfile(member) if member.isfile() else None
+            if content:  # only its last name is used, so that no archive can write elsewhere
+                (destination / Path(member.name).name).write_bytes(content.read())
 
 
 def _channels_first(images: np.ndarray) -> np.ndarray:
@@ -120,25 +123,23 @@ def _read_idx(path: Path) -> np.ndarray:
 
 
 def _download(name: str, root: Path, files: list[Path]) -> None:
-    """Download into a scratch folder and then move, so that a broken download leaves nothing behind."""
+    """torchvision knows the addresses and the checksums."""
     from torchvision import datasets
 
-    dataset_class = getattr(datasets, name)
-    destination = (root / files[0]).parent
-    previous_timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(DOWNLOAD_TIMEOUT_SECONDS)  # torchvision sets none, and would hang without a network
+    from plainloop.data.download import download
+
+    published = getattr(datasets, name)
     try:
-        destination.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=root) as scratch:
-            dataset_class(scratch, download=True)
-            for file in files:
-                Path(scratch, file).replace(root / file)
-    except (OSError, RuntimeError) as error:
-        cause = str(error).strip().splitlines()[-1]
+        for file in files:
+            if name == "CIFAR10":
+                download([published.url], root / file, published.tgz_md5)
+            else:
+                urls = [mirror + file.name for mirror in published.mirrors]
+                download(urls, root / file, md5=dict(published.resources)[file.name])
+    except OSError as error:
+        cause = textwrap.shorten(str(error), 160)
         file_names = ", ".join(file.name for file in files)
         raise UserError(
-            f"{name} is not in {root}, and downloading it failed ({cause}). "
-            f"Put {file_names} in {destination}, or set data.root."
+            f"{name} is not in {root}, and downloading it failed ({cause}). Repeat the command to go on from there, "
+            f"put {file_names} in {(root / files[0]).parent}, or set data.root."
         ) from None
-    finally:
-        socket.setdefaulttimeout(previous_timeout)

@@ -41,8 +41,10 @@ def storable(value: Any) -> Any:
     """`value` in a form that `load` will open on any machine. One that it would not open is refused now, not then."""
     if type(value) in PLAIN_TYPES:
         return value
+    if isinstance(value, Tensor):
+        value = value.cpu()
     if type(value) in (Tensor, nn.Parameter):
-        return value.cpu()
+        return value
     if type(value) in (list, tuple):
         if all(type(item) is float for item in value):  # such as a mean for each of a million pixels
             return value
@@ -89,6 +91,14 @@ def load(folder: Path, name: str) -> dict[str, Any]:
     if isinstance(checkpoint["data"].get("table"), str):
         checkpoint["data"]["table"] = json.loads(checkpoint["data"]["table"])
     return checkpoint
+
+
+def load_weights(model: nn.Module, weights: dict[str, Any]) -> None:
+    """Release 0.2.0 could store weights without the version numbers of their layers, which some models insist on."""
+    versioned = OrderedDict(weights)
+    versions = weights if hasattr(weights, "_metadata") else model.state_dict()
+    vars(versioned).update(getattr(versions, "__dict__", {}))
+    model.load_state_dict(versioned)
 
 
 def stored_spec(folder: Path) -> Spec | None:

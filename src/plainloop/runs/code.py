@@ -4,6 +4,7 @@ import ast
 import hashlib
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -21,6 +22,7 @@ from plainloop.config.instantiate import targets_in
 RECORD_KEEPING = {  # editing these modules, or what only they import, cannot change the result
     "plainloop",
     "plainloop.base.errors",
+    "plainloop.base.quoting",
     "plainloop.base.redact",
     "plainloop.config.job",
     "plainloop.runs.code",
@@ -29,7 +31,9 @@ RECORD_KEEPING = {  # editing these modules, or what only they import, cannot ch
     "plainloop.runs.finished",
     "plainloop.runs.folder",
     "plainloop.runs.lineage",
+    "plainloop.runs.loggers",
     "plainloop.runs.provenance",
+    "plainloop.runs.user_log",
     "plainloop.runs.writer",
 }
 
@@ -244,7 +248,7 @@ def _resolved(file_name: str) -> Path:
 @cache
 def _imports_in(text: bytes, package: str) -> list[str]:
     imports = []
-    for node in ast.walk(ast.parse(text)):
+    for node in _statements(ast.parse(text)):
         if isinstance(node, ast.Import):
             imports += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -252,6 +256,14 @@ def _imports_in(text: bytes, package: str) -> list[str]:
                 module = resolve_name("." * node.level + (node.module or ""), package)
                 imports += [f"{module}.{alias.name}" for alias in node.names]
     return imports
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """At any depth. `ast.walk` would spend most of its time inside expressions, which hold no import."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield child
+            yield from _statements(child)
 
 
 def _digest_as_run(imported: Import) -> str:

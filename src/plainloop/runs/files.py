@@ -3,8 +3,9 @@
 import json
 import math
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import yaml
 from plainloop.base.errors import UserError
 
 FORMAT = 1
+READER_WAIT_S = 10
 Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 Dumper = yaml.CSafeDumper if yaml.__with_libyaml__ else yaml.SafeDumper
 
@@ -23,13 +25,24 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.partial")
     try:
         yield partial
-        partial.replace(path)
+        _replace(partial, path)
     except OSError as error:
         if error.filename in (None, str(partial)):
             error.filename = str(path)
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(source: Path, path: Path) -> None:
+    """Windows refuses while another program reads the file, as `evaluate` or a virus scanner may."""
+    deadline = time.monotonic() + READER_WAIT_S
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            source.replace(path)
+            return
+        time.sleep(0.05)
+    source.replace(path)
 
 
 def write_atomic(path: Path, data: bytes | str, durable: bool = False) -> None:

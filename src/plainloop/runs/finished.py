@@ -11,6 +11,11 @@ from plainloop.runs.folder import edits_since, missing_rows, shown
 from plainloop.runs.parents import digest_of
 
 
+def monitored_value(result: dict[str, Any]) -> float | None:
+    """What Hydra's sweepers and callbacks get as a job's return value: trainer.monitor at the best epoch."""
+    return result.get("metrics", {}).get(result.get("monitor"))
+
+
 def already_finished(job: Job, result: dict[str, Any]) -> str:
     folder = job.folder
     written = time.localtime((folder / "result.json").stat().st_mtime)

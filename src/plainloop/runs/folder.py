@@ -1,7 +1,6 @@
 """A run is its folder: one process holds it, and only the same run may continue in it."""
 
 import os
-import shlex
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,15 +11,17 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from plainloop.base.errors import Refused, UserError, listed
+from plainloop.base.quoting import shell_word
 from plainloop.base.redact import redact, redact_code, redact_text
 from plainloop.config.added_keys import with_added_keys
 from plainloop.config.defaults import Config, default_config
 from plainloop.config.instantiate import targets_in
 from plainloop.config.job import Job
+from plainloop.config.own_folder import without_folder
 from plainloop.runs import files
 from plainloop.runs.code import edited_files
 from plainloop.runs.identity import Change, changed_settings
-from plainloop.runs.parents import digest_of, retrained
+from plainloop.runs.parents import JOB, digest_of, retrained
 
 Result = dict[str, Any]
 LENGTH_KEYS = ("trainer.epochs", "trainer.max_steps")
@@ -28,9 +29,11 @@ LENGTH_KEYS = ("trainer.epochs", "trainer.max_steps")
 
 def shown(path: Path) -> str:
     """A path as the user would type it."""
-    if path.is_relative_to(Path.cwd()):
-        path = path.relative_to(Path.cwd())
-    return shlex.quote(str(path))
+    job = JOB.get()
+    typed_in = job.typed_in if job else Path.cwd()
+    if path.is_relative_to(typed_in):
+        path = path.relative_to(typed_in)
+    return shell_word(path.as_posix())  # Windows takes forward slashes too
 
 
 @contextmanager
@@ -41,14 +44,17 @@ def locked(folder: Path) -> Iterator[None]:
         lock = FileLock(folder / ".lock").acquire(timeout=0)
     except Timeout:
         raise UserError(f"Another process is using {shown(folder)}. Wait for it, or choose another name.") from None
-    with lock:
-        try:
-            yield
-        finally:
-            if os.listdir(folder) == [".lock"]:  # refused at the start: leave nothing behind
-                (folder / ".lock").unlink()
-                with suppress(OSError):
-                    folder.rmdir()
+    try:
+        with lock:
+            try:
+                yield
+            finally:
+                with suppress(OSError):  # Windows cannot delete an open file, so there the lock does so afterwards
+                    if os.listdir(folder) == [".lock"]:
+                        (folder / ".lock").unlink()
+    finally:
+        with suppress(OSError):
+            folder.rmdir()  # if it is empty: a run that was refused at the start leaves nothing behind
 
 
 def earlier_result(folder: Path) -> Result | None:
@@ -88,7 +94,8 @@ def missing_rows(rows: list[dict[str, Any]], epochs: int) -> list[str]:
 
 def comparable(config: Config, job: Job) -> Config:
     """A config, with any keys that it lacks filled in as for this job, so that the two can be compared."""
-    return with_added_keys(config, default_config(job.choices, job.config_dirs), trusted=set(targets_in(job.config)))
+    defaults = default_config(job.choices, job.config_dirs)
+    return with_added_keys(without_folder(config, job.folder), defaults, trusted=set(targets_in(job.config)))
 
 
 def require_same_run(job: Job, earlier: Result, extendable: bool) -> bool:

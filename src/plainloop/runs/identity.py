@@ -16,6 +16,7 @@ FREE_KEYS = {  # these cannot change the result, and nor can any key of the logg
     "logger",
     "device.name",
     "device.threads",
+    "device.find_unused_parameters",
     "data.root",  # the data's place is free because its fingerprint is compared
     "data.path",
     "data.val_path",

@@ -1,22 +1,27 @@
 """Mirror a run to Weights & Biases. The local files are the record, so W&B can never cost a run."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
 
 from plainloop.base.errors import UserError
 from plainloop.base.imports import quick_imports
+from plainloop.config.instantiate import derives_from, target_of
 from plainloop.runs.folder import shown
+from plainloop.runs.wandb_server import giving_up_if_dead, is_answering
 
 if TYPE_CHECKING:
     import numpy as np
+    import wandb
 
-START_TIMEOUT_S = 5
-FINISH_TIMEOUT_S = 12
+FINISH_TIMEOUT_S = 600  # for a server that answers, but never takes an upload
 Mode = Literal["auto", "online", "offline", "disabled"]
+Tag = Annotated[str, Field(min_length=1, max_length=64)]  # W&B's limits
 
 
 class NoLogger:
@@ -50,7 +55,7 @@ class WandbLogger(NoLogger):
         project: str = "plainloop",
         entity: str | None = None,
         group: str | None = None,
-        tags: list[str | int] | None = None,
+        tags: list[Tag | int] | None = None,
         upload: list[Literal["samples", "weights", "code"]] | None = None,
     ) -> None:
         os.environ["WANDB_SILENT"] = "true"  # also keeps login() off the network
@@ -61,57 +66,76 @@ class WandbLogger(NoLogger):
         self.folder = folder
         self.upload = upload or []
         self.trouble = ""
-        self.mode = choose_mode(mode)
-        start = partial(
-            wandb.init,
-            dir=folder,
-            id=run_id,
-            resume="allow",
-            name=name,
-            config=config,
-            project=str(project),
-            entity=entity,
-            group=str(group) if group else sweep,
-            tags=[str(tag) for tag in tags or []],
-            settings=client_settings(),
-        )
+        self.names_logged: set[str] = set()
         try:
-            self.run = start(mode=self.mode)
-        except wandb.errors.Error as error:
-            if self.mode != "online":
-                raise UserError(f"W&B refused the logger's settings: {error}") from None
-            print(f"W&B did not start online, so this run is logged offline: {str(error).splitlines()[0]}")
-            WandbLogger.server_down = True
-            self.mode = "offline"
-            wandb.teardown()  # the failed attempt still holds the run's id
-            self.run = start(mode="offline")
-        self.run.define_metric("*", step_metric="step")  # W&B's own step cannot go back after a resume
+            self.mode = choose_mode(mode)
+            start = partial(
+                wandb.init,
+                dir=folder,
+                id=run_id,
+                resume="allow",
+                name=name,
+                config=config,
+                project=str(project),
+                entity=entity,
+                group=str(group) if group else sweep,
+                tags=[str(tag) for tag in tags or []] + tags_in_environment(),
+                settings=client_settings(),
+            )
+            self.run = self._start(start)
+        except (wandb.errors.Error, ValueError) as error:
+            reason = " ".join(str(error).partition("For further information")[0].split())
+            raise UserError(f"W&B refused the logger's settings or a WANDB_ variable: {reason[:300]}") from None
+
+    def _start(self, start: Callable[..., "wandb.Run"]) -> "wandb.Run":
+        import wandb
+
+        if self.mode == "online":
+            try:
+                if not is_answering():
+                    raise ConnectionError("the server does not answer")
+                return start(mode="online")
+            except (wandb.errors.Error, ConnectionError) as error:
+                print(f"W&B did not start online, so this run is logged offline: {str(error).splitlines()[0]}")
+                WandbLogger.server_down = True
+                self.mode = "offline"
+                wandb.teardown()  # the failed attempt still holds the run's id
+        return start(mode=self.mode)
 
     def log(self, row: dict[str, Any]) -> None:
+        """W&B's own step cannot go back after a resume, so ours is the x axis. What you log yourself keeps W&B's."""
         with self._noting_trouble():
+            for name in sorted(row.keys() - self.names_logged - {"step"}):
+                self.run.define_metric(name, step_metric="step")
+            self.names_logged.update(row)
             self.run.log(row)
 
     def log_image(self, name: str, path: Path, step: int) -> None:
         import wandb
 
         with self._noting_trouble():
-            self.run.log({"step": step, f"pictures/{name}": wandb.Image(str(path))})
+            self.log({"step": step, f"pictures/{name}": wandb.Image(str(path))})
 
     def log_histogram(self, name: str, counts: "np.ndarray", edges: "np.ndarray", step: int) -> None:
         import wandb
 
         with self._noting_trouble():
-            self.run.log({"step": step, f"histograms/{name}": wandb.Histogram(np_histogram=(counts, edges))})
+            self.log({"step": step, f"histograms/{name}": wandb.Histogram(np_histogram=(counts, edges))})
 
     def finish(self, summary: dict[str, Any], exit_code: int, uploads: dict[str, Any]) -> str | None:
+        import wandb
+
         url = self.run.url if self.mode == "online" else None
-        with self._noting_trouble():
-            self.run.summary.update(summary)
-            for kind, content in uploads.items():
-                if kind in self.upload:
-                    self._upload(kind, content)
-        with self._noting_trouble():
+        with self._noting_trouble(), giving_up_if_dead() if self.mode == "online" else nullcontext():
+            with self._noting_trouble():
+                self.run.summary.update(summary)
+                for kind, content in uploads.items():
+                    if kind in self.upload:
+                        self._upload(kind, content)
             self.run.finish(exit_code)
+        if self.trouble:
+            with suppress(Exception):
+                wandb.teardown()  # its process may be gone, and the next run then needs a new one
 
         if self.trouble:
             return f"W&B did not get everything ({self.trouble}). Send the rest with: {sync_command(self.folder)}"
@@ -145,14 +169,31 @@ class WandbLogger(NoLogger):
         except Exception as error:  # the client raises many kinds, for a dead server or its own dead process
             first_line, _, _ = str(error).strip().partition("\n")
             self.trouble = f"{type(error).__name__}: {first_line[:120]}"
-            if isinstance(error, TimeoutError):
+            is_own_limit = isinstance(error, TimeoutError) and "WANDB_FINISH_TIMEOUT" not in os.environ
+            if is_own_limit or isinstance(error, ConnectionError):
                 WandbLogger.server_down = True
+
+
+def is_wandb(node: dict[str, Any]) -> bool:
+    return derives_from(target_of("logger", node), WandbLogger)
+
+
+def ignore_own_wandb_calls(node: dict[str, Any]) -> None:
+    """Under torchrun, only the first rank has a W&B run, but every rank comes to the loop's `wandb.log`."""
+    if is_wandb(node):
+        with quick_imports():
+            import wandb
+        wandb.init(mode="disabled")
+
+
+def tags_in_environment() -> list[str]:
+    """W&B would drop these in favour of ours."""
+    return [tag for tag in os.environ.get("WANDB_TAGS", "").split(",") if tag]
 
 
 def client_settings() -> dict[str, Any]:
     return {
-        "init_timeout": START_TIMEOUT_S,
-        "finish_timeout": FINISH_TIMEOUT_S,
+        "finish_timeout": os.environ.get("WANDB_FINISH_TIMEOUT", FINISH_TIMEOUT_S),
         "finish_timeout_raises": True,
         "console": "off",  # the rest would upload the command line, output, code and the machine's details
         "save_code": False,
@@ -162,12 +203,13 @@ def client_settings() -> dict[str, Any]:
     }
 
 
-def sync_command(folder: Path) -> str:
+def sync_command(folder: Path, patterns: Sequence[str] = ("wandb/*run-*",)) -> str:
     """`wandb sync` does not search a folder, and skips a run that started online unless it is told not to."""
-    runs = f"{shown(folder / 'wandb')}/*run-*"
-    if any(folder.glob("wandb/run-*")):
-        return f"wandb sync --no-skip-online {runs}"
-    return f"wandb sync {runs}"
+    words = ["wandb sync"]
+    if any(run.name.startswith("run-") for pattern in patterns for run in folder.glob(pattern)):
+        words.append("--no-skip-online")
+    words += [f"{shown(folder)}/{pattern}" for pattern in patterns if any(folder.glob(pattern))]
+    return " ".join(words)
 
 
 def choose_mode(mode: Mode) -> Literal["online", "offline", "disabled"]:

@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shlex
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -12,6 +11,7 @@ import psutil
 import torch
 
 from plainloop.base import ranks
+from plainloop.base.quoting import shell_word
 from plainloop.base.redact import redact_override
 from plainloop.config.job import Job
 from plainloop.device import Device
@@ -40,7 +40,7 @@ def provenance(job: Job, device: Device, code: Files) -> tuple[dict[str, Any], s
     name = "python -m src.train" if is_checkout_script(job.command) else "plainloop"
     arguments = [redact_override(argument, job.secrets) for argument in job.command[1:]]
     facts = {
-        "command": f"{name} {shlex.join(arguments)}",
+        "command": " ".join([name, *map(shell_word, arguments)]),
         "commit": commit,
         "uncommitted_changes": bool(diff),
         "versions": _versions(),

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from plainloop.base import ranks
 from plainloop.base.errors import Diverged, Interrupted, UserError, disk_errors, suggest
+from plainloop.base.quoting import shell_word
 from plainloop.config.job import Job
 from plainloop.runs import checkpoints
 from plainloop.runs.console import outcome
@@ -19,6 +20,7 @@ from plainloop.runs.files import checkpoint_path, write_atomic
 from plainloop.runs.folder import explain, shown
 from plainloop.runs.guards import Guards
 from plainloop.runs.lineage import Lineage
+from plainloop.runs.loggers import ignore_own_wandb_calls
 from plainloop.runs.provenance import program
 from plainloop.runs.signals import stop_requests
 from plainloop.runs.state import Checkpoint, State, Weights
@@ -50,6 +52,8 @@ class Recorder:
         with stop_requests() as self.signals:
             if ranks.FIRST:
                 self.writer = Writer(self.job, self.state, earlier, self.checkpoint, lineage)
+            else:
+                ignore_own_wandb_calls(self.job.config["logger"])
             self._start_clocks()
             try:
                 with disk_errors():
@@ -250,8 +254,11 @@ class Recorder:
 
     def _interruption(self) -> Interrupted:
         place = f"step {self.progress.step}" if self.state.data.train.store.indexed else f"epoch {self.progress.epoch}"
+        if self.job.needs_hydra:
+            mend = f"To continue, repeat the command with hydra.run.dir={shown(self.job.folder)}"
+            return Interrupted(f"Interrupted, and saved after {place}. {mend}")
         words = [program(self.job.command)]
         words += [f"--config-dir {shown(folder)}" for folder in self.job.config_dirs]
-        words += [override for override in self.job.overrides if re.match(r"trust=|[\w.+]*_target_=", override)]
+        words += [shell_word(word) for word in self.job.overrides if re.match(r"trust=|[\w.+]*_target_=", word)]
         words.append(f"resume={shown(self.job.folder)}")
         return Interrupted(f"Interrupted, and saved after {place}. Continue with:\n  {' '.join(words)}")

@@ -76,7 +76,7 @@ class Run:
             )
         state.add(name, thing)
         if isinstance(thing, nn.Module):
-            thing.to(state.device.where)
+            state.device.place(thing)
             state.device.compile(thing)
         if ranks.COUNT > 1:  # each rank has built its own, with its own random numbers
             thing.load_state_dict(ranks.from_first(lambda: to_host(thing.state_dict())))

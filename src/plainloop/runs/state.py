@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -13,8 +14,8 @@ from plainloop.data.pipeline.batches import Data, TrainingBatch
 from plainloop.device import Device
 from plainloop.losses import ScalarLoss
 from plainloop.optim import WarmupScheduler, parameters_of
-from plainloop.runs.checkpoints import storable_spec
-from plainloop.runs.parallel import RankAveraged
+from plainloop.runs.checkpoints import load_weights, storable_spec
+from plainloop.runs.parallel import RankAveraged, synchronise_batch_norm
 from plainloop.runs.progress import Progress
 from plainloop.runs.switches import Switches, changed_switches, read_switches, set_switches
 from plainloop.runs.values import LoggedValues
@@ -65,13 +66,13 @@ class State:
         if isinstance(thing, Optimizer):
             self.optimizer_names.setdefault(thing, f"added/{name}")
 
-    def across_ranks(self, module: nn.Module, find_unused_parameters: bool = False) -> nn.Module:
+    def across_ranks(self, module: nn.Module) -> nn.Module:
         """The module as the loop should call it: under torchrun, wrapped so that backward averages its gradients."""
         if ranks.COUNT == 1 or not any(parameter.requires_grad for parameter in module.parameters()):
             return module
         if self.device.where.type == "cuda":  # torch has no such layer for the CPU
-            nn.SyncBatchNorm.convert_sync_batchnorm(module)
-        self.parallel.append(RankAveraged(module, find_unused_parameters))
+            synchronise_batch_norm(module)
+        self.parallel.append(RankAveraged(module, self.device.find_unused_parameters))
         return self.parallel[-1]
 
     def start_batch(self, batch: TrainingBatch) -> None:
@@ -83,10 +84,10 @@ class State:
             self.logs_step = self.progress.step % self.progress.log_every_steps == 0
         if self.has_features:
             self.batch_features = batch.inputs
-        if ranks.COUNT > 1:
-            for module in self.parallel:
-                module.allow_for_frozen_parameters()
-                module.rank_share = batch.rank_share
+        for wrapper in self.parallel:
+            wrapper.rank_share = batch.rank_share
+            if wrapper.module in (self.model, self.criterion):  # an added module's optimizer may step on any batch
+                wrapper.waits_for_step = not batch.ends_step
 
     def share_buffers(self) -> None:
         """Batch norm's statistics drift apart by rank. All go on with those of the first, which are the ones saved."""
@@ -119,7 +120,7 @@ class State:
         return checkpoint
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self.model.load_state_dict(checkpoint.get("unaveraged_model") or checkpoint["model"])
+        load_weights(self.model, checkpoint.get("unaveraged_model") or checkpoint["model"])
         for name, part in self._parts().items():
             part.load_state_dict(checkpoint[name])
         _restore(self.optimizer, checkpoint["optimizer"])
@@ -128,7 +129,7 @@ class State:
                 _restore(thing, checkpoint["added"][name])
         for optimizer, name in self.optimizer_names.items():
             for parameter, gradient in zip(parameters_of(optimizer), checkpoint["gradients"].get(name, [])):
-                parameter.grad = None if gradient is None else gradient.to(parameter.device)
+                parameter.grad = None if gradient is None else _laid_out_like(parameter, gradient)
         self.unread_settings = checkpoint["unread_settings"]
         set_switches(self.modules(), self.switches_at_start)
         set_switches(self.modules(), checkpoint["switches"])
@@ -150,7 +151,23 @@ def _restore(thing: Stateful, saved: Any) -> None:
         return
     # Loading replaces the dicts of the parameter groups. The loop may hold one of them, to set its rate.
     groups = thing.param_groups
+    for group, saved_group in zip(groups, saved["param_groups"]):
+        if "fused" in group:  # that depends on the device, which may be another now
+            saved_group["fused"] = group["fused"]
     thing.load_state_dict(saved)
     for group, loaded in zip(groups, thing.param_groups):
         group.update(loaded)
     thing.param_groups = groups
+
+    for parameter in parameters_of(thing):
+        state = thing.state.get(parameter, {})
+        for name, value in state.items():
+            if isinstance(value, Tensor) and value.shape == parameter.shape and value.ndim > 1:
+                state[name] = _laid_out_like(parameter, value)
+
+
+def _laid_out_like(parameter: Tensor, values: Tensor) -> Tensor:
+    """Another device may have had another memory layout, and a fused optimizer would pair the wrong numbers."""
+    if values.is_sparse:
+        return values.to(parameter.device)
+    return torch.empty_like(parameter, dtype=values.dtype).copy_(values)

@@ -14,6 +14,7 @@ from plainloop.config.added_keys import with_added_keys
 from plainloop.config.defaults import CONF, Config, default_choices, default_config, flatten
 from plainloop.config.instantiate import require_unmasked, targets_in
 from plainloop.config.job import Job, absolute_paths
+from plainloop.config.own_folder import with_folder
 from plainloop.config.secrets import known_secrets
 from plainloop.runs import files
 from plainloop.runs.folder import refusal
@@ -22,7 +23,7 @@ from plainloop.runs.parents import JOB
 
 def stored_config(folder: Path, overrides: Sequence[str] = (), config_dir: str | None = None) -> Config:
     """The run's config with `overrides` applied. Every `_target_` in it is one that this user has named."""
-    config = files.read_config(folder)
+    config = with_folder(files.read_config(folder), folder)
     config.update(trust=[], accept_code_change=False, resume=None)  # these count only when they are typed
     if "${" in str(config):
         raise UserError(f"{folder}/config.yaml holds a ${{...}}, which a stored config never does. It is not opened.")
@@ -104,6 +105,8 @@ def _apply(override: Override, config: Config, choices: dict[str, str], folder: 
         if value != choices.get(key):
             raise refusal(folder, f"a different config:\n  {key}: {choices.get(key)} -> {value}")
         return
+    if key.startswith(("hydra.job.", "hydra.callbacks")):
+        raise UserError(f"Only a whole command applies {key}. Repeat the run's first one, with hydra.run.dir={folder}")
     if key.startswith("hydra"):
         return
 

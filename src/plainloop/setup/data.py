@@ -141,7 +141,10 @@ def _examples(store: Store, rows: np.ndarray, spec: Spec) -> list[tuple[Tensor, 
     inputs, targets = next(store.load([torch.from_numpy(rows)], seed=()))
     if spec.white:
         inputs = (inputs * (255 / spec.white)).clamp(0, 255).byte()
-    values = spec.in_target_units(targets).tolist()
+    elif spec.images and inputs.dtype != torch.uint8:  # in any range, such as 0 to 1: the lowest value becomes black
+        values = inputs.float() - inputs.min()
+        inputs = (255 * values / values.max()).nan_to_num().round().byte()
+    labels = spec.in_target_units(targets).tolist()
     if spec.classes and not spec.per_element:
-        return [(sample, spec.classes[value]) for sample, value in zip(inputs, values)]
-    return [(sample, str(value)[:200]) for sample, value in zip(inputs, values)]
+        return [(sample, spec.classes[label]) for sample, label in zip(inputs, labels)]
+    return [(sample, str(label)[:200]) for sample, label in zip(inputs, labels)]

@@ -33,14 +33,14 @@ def start_from(model: nn.Module, spec: Spec, run: Path, layers: list[str] | dict
     if not sources:
         raise UserError(
             f"init_from={run}: the two models share no layer's name. This one has {_listed(list(own), own)}; that one "
-            f"has {_listed(list(stored), stored)}. Pair them with 'init_layers={{HERE:THERE}}'"
+            f'has {_listed(list(stored), stored)}. Pair them with "init_layers={{HERE:THERE}}"'
         )
 
     misfits = [name for name, source in sources.items() if _shape(own[name]) != _shape(stored[source])]
     if misfits:
         raise UserError(
             f"init_from={run}: its weights do not fit this model ({', '.join(misfits[:4])}). Use that run's model "
-            "settings and inputs of the same shape, or load only some layers with 'init_layers=[NAME]'"
+            'settings and inputs of the same shape, or load only some layers with "init_layers=[NAME]"'
         )
     own.update({name: stored[source] for name, source in sources.items()})
     model.load_state_dict(own)

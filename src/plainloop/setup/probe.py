@@ -11,6 +11,7 @@ from plainloop.base.nested import map_tensors
 from plainloop.base.randomness import keeping_random_state
 from plainloop.data.pipeline.batches import Split
 from plainloop.data.spec import Spec, prediction_of
+from plainloop.device import is_out_of_memory
 from plainloop.losses import ScalarLoss
 from plainloop.runs.scores import keeping_modes
 
@@ -38,12 +39,19 @@ def probe(
         return _loss_works(criterion.eval(), output, targets, inputs)
 
 
+def _raise_if_from_device(error: Exception) -> None:
+    """Memory that another job holds for a moment says nothing about the model."""
+    if is_out_of_memory(error):
+        raise error
+
+
 def _output_of(model: nn.Module, inputs: Any, single_sample: bool) -> Any:
     """The output in train mode, or None. The model's statistics and the random state stay as they were."""
     try:
         model.eval()
         model(inputs)  # gives lazy layers their shapes
-    except Exception:
+    except Exception as error:
+        _raise_if_from_device(error)
         return None
 
     output = _training_output(model, inputs)
@@ -62,7 +70,8 @@ def _training_output(model: nn.Module, inputs: Any) -> Any:
         model.train()
         with torch.random.fork_rng(devices=[]):
             return model(inputs)
-    except Exception:
+    except Exception as error:
+        _raise_if_from_device(error)
         return None
     finally:
         for buffer, saved in zip(model.buffers(), saved_buffers):
@@ -134,7 +143,8 @@ def _loss_works(criterion: ScalarLoss, output: Any, targets: Tensor, inputs: Any
         with keeping_random_state():
             criterion.parts(output, targets, inputs)
             broadcasts = _broadcasts(criterion, output, targets, inputs)
-    except Exception:
+    except Exception as error:
+        _raise_if_from_device(error)
         return False
     finally:
         criterion.load_state_dict(state)

@@ -5,8 +5,8 @@ from contextlib import suppress
 from itertools import islice, product
 from pathlib import Path
 
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.types import Override
+from hydra.types import HydraContext
 from omegaconf import DictConfig
 
 from plainloop.base.errors import SweepFailed, UserError, listed
@@ -23,9 +23,9 @@ MAX_JOBS = 20_000
 
 
 def sweep(
-    config: DictConfig, loader: ConfigLoader, make_launcher: Callable[[], JobLauncher], overrides: list[str]
+    config: DictConfig, context: HydraContext, make_launcher: Callable[[], JobLauncher], overrides: list[str]
 ) -> None:
-    composer = Composer(config, loader)
+    composer = Composer(config, context)
     folder = composer.folder
     parsed = composer.parser.parse_overrides(overrides)
     _refuse_too_many_jobs(parsed)

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn
+from hydra.experimental.callback import Callback
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
@@ -28,11 +30,13 @@ class HydraLauncher(JobLauncher):
 
     def run(self, jobs: Iterator[Job], on_start: Callable[[Job], None]) -> Iterator[EndedJob]:
         if self.config.hydra.runtime.choices["hydra/launcher"] == "basic":
-            # Hydra answers only once a whole batch has ended. This launcher runs one job at a time anyway.
-            for job in jobs:
-                yield from self._run_batch([job], on_start)
+            ended_jobs = _run_in_turn(jobs, on_start)
         else:
-            yield from self._run_batch(list(jobs), on_start)
+            ended_jobs = self._run_batch(list(jobs), on_start)
+        for ended in ended_jobs:
+            yield ended
+            if ended.outcome.status == "interrupted":
+                raise KeyboardInterrupt
 
     def close(self, stop_jobs: bool) -> None:
         from plainloop.setup.data import forget_data
@@ -44,16 +48,23 @@ class HydraLauncher(JobLauncher):
             return
         for job in batch:
             on_start(job)
+        # The task returns an Outcome, which callbacks would take for a success. So `worker.run` calls them instead.
+        no_callbacks: Any = Callback()
+        context = replace(self.context, callbacks=no_callbacks)
         launcher = Plugins.instance().instantiate_launcher(
-            hydra_context=self.context, task_function=partial(_run_job_of, batch), config=self.config
+            hydra_context=context, task_function=partial(_run_job_of, batch), config=self.config
         )
         job_returns = launcher.launch([job.overrides for job in batch], initial_job_idx=0)
         for job, job_return in zip(batch, job_returns):
             _remove_folder_if_empty(job_return)
-            outcome: Outcome = job_return.return_value
-            yield EndedJob(job, outcome)
-            if outcome.status == "interrupted":
-                raise KeyboardInterrupt
+            yield EndedJob(job, job_return.return_value)
+
+
+def _run_in_turn(jobs: Iterator[Job], on_start: Callable[[Job], None]) -> Iterator[EndedJob]:
+    """As Hydra's basic launcher does, except that each job is reported as it ends."""
+    for job in jobs:
+        on_start(job)
+        yield EndedJob(job, worker.run(job))
 
 
 def _run_job_of(batch: list[Job], config: DictConfig) -> Outcome:

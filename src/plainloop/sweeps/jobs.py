@@ -1,23 +1,27 @@
 """Compose a sweep's jobs once, at launch, so that editing a YAML file later changes nothing."""
 
+import os
 from pathlib import Path
+from typing import Any
 
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, OverrideType
-from omegaconf import DictConfig, OmegaConf
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf, read_write
 
+from plainloop.base.environment import environment
 from plainloop.config.job import Job
 
 
 class Composer:
     """Hydra takes 0.15 s to compose. Jobs that differ only in plain values share one composition."""
 
-    def __init__(self, sweep_config: DictConfig, loader: ConfigLoader) -> None:
+    def __init__(self, sweep_config: DictConfig, context: HydraContext) -> None:
         self.sweep_config = sweep_config
-        self.loader = loader
-        self.parser = OverridesParser.create(loader)
+        self.loader = context.config_loader
+        self.callbacks = context.callbacks
+        self.parser = OverridesParser.create(self.loader)
         self.folder = Path(sweep_config.hydra.sweep.dir).absolute()
         self.cache: dict[tuple[str, ...], DictConfig] = {}
 
@@ -30,11 +34,22 @@ class Composer:
         config.hydra.job.num = number
         config.hydra.job.id = number
         config.hydra.job.override_dirname = _override_dirname(config, parsed)
-        HydraConfig.instance().set_config(config)
+        config.hydra.sweep.dir = str(self.folder)  # a worker that resolved it again would make up another name
 
-        if folder is None:
-            folder = self.folder / str(config.hydra.sweep.subdir)
-        return Job.from_hydra(config, folder, self.folder)
+        before = HydraConfig.instance().cfg
+        HydraConfig.instance().set_config(config)
+        try:
+            if folder is None:
+                folder = self.folder / str(config.hydra.sweep.subdir)
+            runtime: Any = HydraConfig.get().runtime
+            with read_write(runtime):
+                runtime.output_dir = os.path.abspath(folder)
+            with environment(**HydraConfig.get().job.env_set):  # ${oc.env:NAME} sees these, as in a run alone
+                job = Job.from_hydra(config, folder, self.folder)
+        finally:
+            HydraConfig.instance().cfg = before
+        job.callbacks = self.callbacks
+        return job
 
     def _compose(self, overrides: list[str], parsed: list[Override]) -> DictConfig:
         plain_values = {override.key_or_group: override.value() for override in parsed if _sets_plain_value(override)}

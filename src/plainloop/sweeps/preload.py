@@ -1,13 +1,14 @@
 """Imported once, by the process that the workers are forked from."""
 
-import os
 from importlib import import_module
 
+from plainloop.base.environment import environment
 from plainloop.base.imports import quick_imports
 
-os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check starts CUDA, which a forked worker cannot use
-with quick_imports():
-    for name in ("plainloop.training.train", "plainloop.sweeps.worker", "wandb", "matplotlib.figure"):
+# The usual check for a GPU starts CUDA, which a forked worker could then not use. The workers do need the usual one:
+# only it notices a driver that is too old.
+with quick_imports(), environment(PYTORCH_NVML_BASED_CUDA_CHECK="1"):
+    for name in ("plainloop.sweeps.hydra_job", "plainloop.sweeps.worker", "wandb", "matplotlib.figure"):
         import_module(name)
     torch = import_module("torch")
     torch.optim.SGD([torch.zeros(1)])  # the first optimizer imports torch's compiler

@@ -3,22 +3,26 @@
 import os
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING, Any
 
-from plainloop.config.instantiate import build, target_of
+from plainloop.config.instantiate import build
 from plainloop.reports.compare import Comparison
 from plainloop.runs.folder import shown
-from plainloop.runs.loggers import START_TIMEOUT_S, WandbLogger, sync_command
+from plainloop.runs.loggers import WandbLogger, is_wandb, sync_command
 
 if TYPE_CHECKING:
     from wandb_workspaces.reports.v2 import ParallelCoordinatesPlot
 
+JOB_RUNS = ("*/wandb/*run-*", "*/*/wandb/*run-*")  # of a grid, and of a search
+VIEW_TIMEOUT_S = 90
+
 
 def publish(comparison: Comparison, folder: Path, logger_config: dict[str, Any]) -> None:
-    if not _is_wandb(logger_config):
+    if not is_wandb(logger_config):
         return
     run_id = secrets.token_hex(5)
     logger: WandbLogger = build(
@@ -32,22 +36,19 @@ def publish(comparison: Comparison, folder: Path, logger_config: dict[str, Any])
     project = logger.run.project
     group = logger.run.group
     note = logger.finish(summary={}, exit_code=0, uploads={})
-    wandb_folder = folder / "wandb"
-    _link_runs(folder, wandb_folder)
 
     if logger.mode == "online" and not WandbLogger.server_down:
         print(note)
         monitor = comparison.boards[0].monitor
         if monitor and find_spec("wandb_workspaces"):
             print("W&B view:", _with_timeout(lambda: save_view(entity, project, group, monitor, comparison.keys)))
-    if any(wandb_folder.glob("offline-run-*")) or WandbLogger.server_down:
-        print(f"Upload the sweep to W&B: {sync_command(folder)}")
-    print(f"Browse it in the terminal: wandb leet {shown(wandb_folder)}")
-
-
-def _is_wandb(logger_config: dict[str, Any]) -> bool:
-    target = target_of("logger", logger_config)
-    return isinstance(target, type) and issubclass(target, WandbLogger)
+    patterns = [*JOB_RUNS, f"wandb/*run-*-{run_id}"]
+    runs = [run for pattern in patterns for run in folder.glob(pattern)]
+    if any(run.name.startswith("offline-") for run in runs) or WandbLogger.server_down:
+        print(f"Upload the sweep to W&B: {sync_command(folder, patterns)}")
+    with suppress(OSError):  # Windows allows links only with a privilege, and some file systems have none
+        _link_runs(runs, folder / "wandb")
+        print(f"Browse it in the terminal: wandb leet {shown(folder / 'wandb')}")
 
 
 def _log_leaderboard(logger: WandbLogger, comparison: Comparison) -> None:
@@ -61,14 +62,12 @@ def _log_leaderboard(logger: WandbLogger, comparison: Comparison) -> None:
     logger.log({"leaderboard": table})
 
 
-def _link_runs(sweep_folder: Path, wandb_folder: Path) -> None:
-    """Neither `wandb sync` nor `wandb leet` looks into nested folders, but both follow links."""
-    grid_runs = list(sweep_folder.glob("*/wandb/*run-*"))
-    search_runs = list(sweep_folder.glob("*/*/wandb/*run-*"))
-    for run in grid_runs + search_runs:
+def _link_runs(runs: list[Path], wandb_folder: Path) -> None:
+    """`wandb leet` does not look into nested folders, but it follows links."""
+    for run in runs:
         link = wandb_folder / run.name
         if wandb_folder not in run.parents and not link.is_symlink():
-            link.symlink_to(os.path.relpath(run, wandb_folder))
+            link.symlink_to(os.path.relpath(run, wandb_folder), target_is_directory=True)
 
 
 def _with_timeout(request: Callable[[], str | None]) -> str | None:
@@ -84,7 +83,7 @@ def _with_timeout(request: Callable[[], str | None]) -> str | None:
 
     thread = Thread(target=ask, daemon=True)
     thread.start()
-    thread.join(START_TIMEOUT_S)
+    thread.join(VIEW_TIMEOUT_S)
     return answer
 
 

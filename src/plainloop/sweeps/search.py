@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from hydra.core.config_loader import ConfigLoader
+from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 from pydantic import PositiveInt
 
@@ -54,10 +54,10 @@ class Search:
 
 
 def sweep(
-    config: DictConfig, loader: ConfigLoader, make_launcher: Callable[[], JobLauncher], overrides: list[str]
+    config: DictConfig, context: HydraContext, make_launcher: Callable[[], JobLauncher], overrides: list[str]
 ) -> None:
     optional("optuna", "search")
-    composer = Composer(config, loader)
+    composer = Composer(config, context)
     folder = composer.folder
     search = _read_search(config, composer, overrides)
     search_jobs = SearchJobs(search, composer, overrides)

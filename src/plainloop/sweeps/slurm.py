@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from operator import length_hint
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     import submitit
 
 POLL_S = 3
+RESULT_WAIT_S = 60  # a shared file system may show a node's file late
 MAX_ARRAY_SIZE = 1000  # Slurm's usual limit
 
 
@@ -154,12 +156,20 @@ def _outcome(queued: QueuedJob) -> Outcome:
     from submitit.core.utils import FailedJobError, UncompletedJobError
 
     handle = queued.handle
-    try:
-        return handle.result()
-    except (UncompletedJobError, FailedJobError):
-        error = UserError(f"Slurm job {handle.job_id} was cancelled or killed. See {shown(handle.paths.stderr)}")
-        record_failure(queued.job, error)
-        return Outcome("failed", error=str(error))
+    with suppress(UncompletedJobError, FailedJobError):
+        if _has_result(handle):
+            return handle.result()
+    error = UserError(f"Slurm job {handle.job_id} was cancelled or killed. See {shown(handle.paths.stderr)}")
+    record_failure(queued.job, error)
+    return Outcome("failed", error=str(error))
+
+
+def _has_result(handle: "submitit.Job[Outcome]") -> bool:
+    """On a cluster without accounting, submitit would wait for ever for the result of a job that was killed."""
+    deadline = time.monotonic() + RESULT_WAIT_S
+    while not handle.paths.result_pickle.exists() and time.monotonic() < deadline:
+        time.sleep(POLL_S)
+    return handle.paths.result_pickle.exists()
 
 
 class Task:

@@ -11,7 +11,7 @@ import threading
 import time
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from multiprocessing.process import BaseProcess
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from plainloop.base.imported import PACKAGE
 from plainloop.base.output import lasting_output
 from plainloop.config.defaults import flatten
 from plainloop.config.job import Job
+from plainloop.config.own_folder import without_folder
 from plainloop.runs.folder import earlier_result, explain, record_failure
 from plainloop.runs.identity import settings_of
 from plainloop.runs.loggers import WandbLogger
@@ -32,6 +33,7 @@ class Outcome:
     status: str  # as in result.json, or "skipped" (it had finished before), or "refused"
     result: dict[str, Any] = field(default_factory=dict)
     error: str = ""
+    out_of_memory: bool = False
     server_down: bool = field(default_factory=lambda: WandbLogger.server_down)  # so that no later job waits for W&B
 
     @property
@@ -48,19 +50,25 @@ def same_imports() -> AbstractContextManager[None]:
     return environment(PYTHONPATH=os.pathsep.join([str(PACKAGE.parent), *sys.path]))
 
 
-def start() -> None:
+def start(lifeline: Connection, variables: dict[str, str]) -> None:
+    """`variables` are set before anything reads them: CUDA_VISIBLE_DEVICES counts only until CUDA has started."""
+    os.environ.update(variables)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the sweep passes Ctrl-C on, to the workers that have a job
     if hasattr(signal, "SIGHUP"):
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # likewise
     multiprocessing.set_start_method(None, force=True)  # a DataLoader's workers start as in a run alone
-    threading.Thread(target=_exit_after, args=[multiprocessing.parent_process()], daemon=True).start()
+    threading.Thread(target=_exit_once_closed, args=[lifeline], daemon=True).start()
 
 
-def _exit_after(parent: BaseProcess) -> None:
-    """A sweep that is killed cannot stop its workers, so each one watches it."""
-    parent.join()
+def _exit_once_closed(lifeline: Connection) -> None:
+    """The sweep closes its end to stop this worker, and the system closes it if the sweep is killed.
+
+    On Windows, a signal from another process would end this one at once. One that it raises itself can be handled.
+    """
+    with suppress(EOFError, OSError):
+        lifeline.recv()
     while True:  # the first signal saves a running job; one of the next finds the worker idle
-        os.kill(os.getpid(), signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
         time.sleep(0.5)
 
 
@@ -82,7 +90,7 @@ def checked(jobs: list[Job]) -> list[Job]:
     for job in jobs:
         earlier_folder = folders.get(_identity(job.config_to_store()))
         if earlier_folder and earlier_folder not in taken and not job.folder.exists():
-            job.folder = earlier_folder  # the same settings, typed another way
+            job.move_to(earlier_folder)  # the same settings, typed another way
             taken.add(earlier_folder)
         earlier_run(job)  # raises if the folder holds another run
     return jobs
@@ -107,7 +115,7 @@ def _without_duplicates(jobs: list[Job]) -> list[Job]:
     """Such as optimizer.lr=0.1,1e-1. Jobs that differ in any key at all, even the device, both run."""
     by_config: dict[str, Job] = {}
     for job in jobs:
-        by_config.setdefault(repr(sorted(flatten(job.config).items())), job)
+        by_config.setdefault(repr(sorted(flatten(without_folder(job.config, job.folder)).items())), job)
     folders = set()
     for job in by_config.values():
         if job.folder in folders and "redacted" in job.folder.name:
@@ -118,42 +126,56 @@ def _without_duplicates(jobs: list[Job]) -> list[Job]:
     return list(by_config.values())
 
 
-def survey(job: Job) -> tuple[int, int]:
-    """How many accelerators the jobs can use, and this process's memory once it holds the data."""
-    import psutil
+@dataclass
+class Accelerators:
+    count: int
+    free_bytes: int = 0  # of one CUDA GPU
+
+
+def accelerators_for(job: Job) -> Accelerators:
     import torch
 
     from plainloop.device import find
+
+    kind = find(job.config["device"].get("name", "auto")).type
+    if kind == "cuda":
+        free_bytes, _ = torch.cuda.mem_get_info()
+        return Accelerators(torch.cuda.device_count(), free_bytes)
+    return Accelerators(count=0 if kind == "cpu" else 1)
+
+
+def bytes_with_data(job: Job) -> int:
+    """This process's memory once it holds the job's data."""
+    import psutil
+
     from plainloop.setup.data import load_data
 
-    device = find(job.config["device"].get("name", "auto"))
     with suppress(Exception):  # the job itself will report it
         load_data(job.config, reuse=True)
-    accelerators = {"cuda": torch.cuda.device_count(), "mps": 1, "cpu": 0}
-    return accelerators[device.type], psutil.Process().memory_info().rss
+    return psutil.Process().memory_info().rss
 
 
 @lasting_output()
-def run(job: Job, slot: int = 0, server_down: bool = False) -> Outcome:
+def run(job: Job, gpu: int = 0, server_down: bool = False) -> Outcome:
     import torch
 
-    from plainloop.training.train import train
+    from plainloop.device import is_out_of_memory
+    from plainloop.sweeps.hydra_job import train_as_hydra_job
 
     if server_down:
         WandbLogger.server_down = True
-    gpus = torch.cuda.device_count()
-    if gpus > 1 and job.config["device"].get("name") != "cpu":
-        torch.cuda.set_device(slot % gpus)
-
     try:
+        if gpu > 0:
+            torch.cuda.set_device(gpu % torch.cuda.device_count())  # a job's env_set may hide some
         result_before = earlier_result(job.folder)
-        result = train(job)
+        result = train_as_hydra_job(job)
     except (Exception, SystemExit) as error:
         status = getattr(error, "run_status", "failed")  # Diverged, Refused and Interrupted name their own
         if status == "failed":
             record_failure(job, error)
         first_line, _, _ = explain(error, job.secrets).line.partition("\n")
-        return Outcome(status, error=first_line)
+        return Outcome(status, error=first_line, out_of_memory=is_out_of_memory(error))
+    torch.cuda.empty_cache()  # for the jobs that share this GPU
     if result == result_before:
         return Outcome("skipped", result)
     return Outcome("finished", result)

@@ -30,6 +30,7 @@ from plainloop.runs.recorder import Recorder
 from plainloop.runs.run import Run
 from plainloop.runs.state import Checkpoint, State
 from plainloop.runs.unread import arguments_read, moved_settings, refuse_unreadable
+from plainloop.runs.user_log import UserLog, user_log
 from plainloop.runs.validation import score
 from plainloop.setup.data import load_data, takes_trained_spec
 from plainloop.setup.seen import as_scored_by, unseen_by
@@ -38,7 +39,7 @@ from plainloop.training.debugging import debugging
 
 def train(job: Job) -> Result:
     """Start the run in `job.folder`, continue it, or return its result if it has finished."""
-    with disk_errors(), ranks.joined(), running(job), ExitStack() as stack:
+    with disk_errors(), ranks.joined(), running(job), user_log(job) as log, ExitStack() as stack:
         if ranks.FIRST:
             stack.enter_context(locked(job.folder))
         check_job(job)
@@ -53,7 +54,7 @@ def train(job: Job) -> Result:
                     print(already_finished(job, earlier))
                 return earlier
         with noting_parents(prepared.parents | (earlier or {}).get("parents", {})) as parents:
-            return _train(job, prepared, earlier, parents)
+            return _train(job, prepared, earlier, parents, log)
 
 
 def check_job(job: Job) -> None:
@@ -70,7 +71,7 @@ def earlier_run(job: Job) -> tuple[Result | None, bool]:
     return earlier, require_same_run(job, earlier, extendable=not schedule_spans_run(job.config["scheduler"]))
 
 
-def _train(job: Job, prepared: Prepared, earlier: Result | None, parents: Parents) -> Result:
+def _train(job: Job, prepared: Prepared, earlier: Result | None, parents: Parents, log: UserLog) -> Result:
     config = job.config
     fit = target_of("loop", config["loop"])
     loop_uses = arguments_read(fit)
@@ -87,12 +88,13 @@ def _train(job: Job, prepared: Prepared, earlier: Result | None, parents: Parent
     if checkpoint and earlier and not earlier.get("validated_after_loop"):
         state.data.notes += _forget_lost_best(job, checkpoint)
     _require_validation_split(state, trainer)
-    loop_settings = make_loop_settings(config["loop"], spec, fresh)
+    loop_settings = make_loop_settings(config, spec, fresh)
 
     guards = Guards(state, trainer)
     recorder = Recorder(job, state, guards, checkpoint)
     del checkpoint  # so that its memory is free once it has been restored
     with recorder.recording(earlier, Lineage(job, prepared, parents, is_continued=earlier is not None)):
+        log.start_writing()
         run = Run(state, recorder, guards, evaluate)
         with debugging(trainer, job.folder, recorder.say), guards.watching():
             fit(**_arguments_for(fit, run, state, trainer) | loop_settings)
@@ -106,7 +108,7 @@ def _arguments_for(fit: Callable[..., Any], run: Run, state: State, trainer: Tra
         "run": run,
         "data": state.data,
         "model": state.across_ranks(state.model),
-        "criterion": state.across_ranks(state.criterion, find_unused_parameters=True),
+        "criterion": state.across_ranks(state.criterion),
         "optimizer": state.optimizer,
         "scheduler": state.scheduler,
         "device": state.device,
@@ -120,7 +122,7 @@ def _test(job: Job, state: State) -> dict[str, float]:
     if not state.data.test or not state.scorable:
         return {}
     best = ranks.from_first(lambda: checkpoints.load(job.folder, "best"))
-    state.model.load_state_dict(best["model"])
+    checkpoints.load_weights(state.model, best["model"])
     state.criterion.load_state_dict(best["criterion"])
     return score(state, state.model, state.data.test, evaluate, prefix="test/")
 

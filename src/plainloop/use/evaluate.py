@@ -9,8 +9,10 @@ import torch
 
 from plainloop.base.errors import UserError
 from plainloop.build import make_criterion
+from plainloop.config.runtime import hydra_runtime
 from plainloop.data.pipeline.division import sample_name
 from plainloop.data.pipeline.targets import element_classes, label_range
+from plainloop.device import without_tf32
 from plainloop.loop import evaluate
 from plainloop.losses import NoLoss
 from plainloop.reports.details import details_for
@@ -26,12 +28,13 @@ from plainloop.use.trained import Trained
 
 
 def evaluate_run(trained: Trained, source: Path | None, output: Path | None) -> None:
-    if source:
-        scored = _other_data(trained, source)
-        name = "evaluation-" + re.sub(r"\W+", "_", source.stem)
-    else:
-        scored = _own_split(trained)
-        name = "evaluation"
+    with hydra_runtime(trained.folder):
+        if source:
+            scored = _other_data(trained, source)
+            name = "evaluation-" + re.sub(r"\W+", "_", source.stem)
+        else:
+            scored = _own_split(trained)
+            name = "evaluation"
 
     page = output or trained.folder / f"{name}.html"
     page.parent.mkdir(parents=True, exist_ok=True)
@@ -58,7 +61,7 @@ def _own_split(trained: Trained) -> Scored:
     else:
         raise UserError("This run has no test or validation split. Give labelled data as input=PATH.")
 
-    criterion = make_criterion(trained.config, prepared, spec, fresh=False).to(trained.device.where)
+    criterion = trained.device.place(make_criterion(trained.config, prepared, spec, fresh=False))
     if isinstance(criterion.loss, NoLoss):
         raise UserError("This run has loss=none, so only its loop can score it. Its scores are in result.json.")
     criterion.load_state_dict(trained.checkpoint["criterion"])
@@ -106,6 +109,7 @@ def _other_data(trained: Trained, path: Path) -> Scored:
 
 
 @torch.no_grad()
+@without_tf32()
 def _score_chunk(trained: Trained, chunk: Chunk, scorer: Scorer) -> None:
     spec = trained.spec
     targets = np.asarray(chunk.targets)

@@ -16,8 +16,9 @@ from plainloop.base.nested import to_device
 from plainloop.base.randomness import keeping_random_state
 from plainloop.build import make_model
 from plainloop.config.instantiate import checked
+from plainloop.config.runtime import hydra_runtime
 from plainloop.data.spec import Normalize, Spec, prediction_of
-from plainloop.device import ALL_THREADS, Device, DeviceName
+from plainloop.device import ALL_THREADS, Device, DeviceName, without_tf32
 from plainloop.runs import checkpoints, files
 from plainloop.runs.code import edited_model_files
 from plainloop.runs.parents import note_opener, note_parent
@@ -69,7 +70,7 @@ class Trained:
         self.folder = Path(run).expanduser().absolute()
         self.result = files.read_result(self.folder)
         digest = note_parent(str(run))
-        with importable_beside(config_dir), keeping_random_state():
+        with importable_beside(config_dir), hydra_runtime(self.folder), keeping_random_state():
             self.config = stored_config(self.folder, overrides, config_dir)
             self.checkpoint = checkpoints.load(self.folder, "best")
             self.spec = Spec(**self.checkpoint["data"])
@@ -81,14 +82,14 @@ class Trained:
 
         threads = min(self.result["provenance"]["threads"], ALL_THREADS)  # a command uses them, to round as it did
         self.device = Device(checked("device", device, DeviceName), precision="fp32", threads=threads)
-        self.pipeline = Pipeline(self.model, self.spec).to(self.device.where).eval()
+        self.pipeline = self.device.place(Pipeline(self.model, self.spec)).eval()
         self.batch_size = ROWS_PER_BATCH
         if self.spec.images or self.spec.per_element:
             self.batch_size = 2 * self.config["data"]["batch_size"]
 
     def _load_weights(self) -> None:
         try:
-            self.model.load_state_dict(self.checkpoint["model"])
+            checkpoints.load_weights(self.model, self.checkpoint["model"])
         except RuntimeError as error:
             _, _, details = str(error).partition("\n")
             raise UserError(
@@ -133,6 +134,7 @@ class Trained:
         return columns | {f"prediction_{index}": values[:, index] for index in range(1, values.shape[1])}
 
     @torch.no_grad()
+    @without_tf32()
     def apply(self, function: Callable[[Any], Tensor], inputs: Any) -> Tensor:
         """`function` over an array, in batches. A Dataset's inputs arrive as one batch."""
         return torch.cat([function(batch).cpu() for batch in self.batches_of(inputs)])
@@ -143,7 +145,7 @@ class Trained:
             return
         batch_count = math.ceil(len(inputs) / self.batch_size)
         for batch in torch.tensor(inputs).tensor_split(batch_count):
-            yield batch.to(self.device.where)
+            yield to_device(batch, self.device.where)
 
 
 def _joined(parts: list[np.ndarray]) -> np.ndarray:

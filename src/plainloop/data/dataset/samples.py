@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, default_collate
 
 from plainloop.base.errors import UserError, suggest
-from plainloop.base.nested import leaves, map_tensors
+from plainloop.base.nested import leaves, to_float32
 from plainloop.data.pipeline.targets import label_range
 from plainloop.data.source import hash_bytes
 
@@ -83,7 +83,7 @@ class Reader:
 
     def batch(self, samples: list[Any]) -> tuple[Any, Tensor]:
         batch = self.split(self._stack(samples))
-        inputs = map_tensors(lambda tensor: tensor.float() if tensor.dtype == torch.float64 else tensor, batch.inputs)
+        inputs = to_float32(batch.inputs)
         if batch.target is None:
             return inputs, torch.zeros(len(samples))
         return inputs, batch.target

@@ -2,6 +2,8 @@
 
 import os
 import random
+import signal
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -91,7 +93,7 @@ class Loader:
             collate_fn=unchanged,
             num_workers=workers,
             persistent_workers=workers > 0,
-            worker_init_fn=leave_process_group,
+            worker_init_fn=ignore_stop_requests,
             generator=torch.Generator(),  # or starting an epoch would draw from dropout's generator
         )
 
@@ -111,9 +113,10 @@ def unchanged(batch: object) -> object:
     return batch
 
 
-def leave_process_group(worker_id: int) -> None:
+def ignore_stop_requests(worker_id: int) -> None:
     """Ctrl-C must reach only the training process, which needs its workers to finish the step."""
-    if hasattr(os, "setpgrp"):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(os, "setpgrp"):  # on Unix, the other signals also go to the whole group
         os.setpgrp()
 
 
@@ -127,6 +130,8 @@ class Indexed(DatasetStore):
         self.fetch = Fetch(for_training, for_scoring, reader)
         self.workers = workers
         self.loaders: list[Loader] = []
+        # A DataLoader that is collected as part of a cycle has lost its queues, and waits 5 s for each of its workers.
+        weakref.finalize(self, self.loaders.clear)
         self.watched: dict[int, int] = {}  # a few rows, and what they held at the start
 
     def summaries(self, rows: Sequence[int], seed: tuple[int, ...] | None = None) -> Iterator[Summary]:

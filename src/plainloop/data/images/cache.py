@@ -1,6 +1,7 @@
 """Images are decoded once, into an .npy file."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,8 @@ def load_cached(root: Path, names: list[str], pixels: Pixels) -> np.ndarray | Ma
     with FileLock(cache / f"{folder_and_shape:x}.lock"):  # one process decodes, the others wait
         if not path.exists():
             for stale in cache.glob(f"{folder_and_shape:x}-*"):
-                stale.unlink()
+                with suppress(PermissionError):  # on Windows, while another run reads it
+                    stale.unlink()
             _write_cache(path, root, names, pixels)
         return open_array(path)
 

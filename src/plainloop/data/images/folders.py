@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from plainloop.base.errors import UserError, listed, override
+from plainloop.base.errors import UserError, listed
+from plainloop.base.quoting import override
 from plainloop.data.source import plain
 
 SUFFIXES = (

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from plainloop.base.errors import UserError, listed, override
+from plainloop.base.errors import UserError, listed
+from plainloop.base.quoting import override
 from plainloop.base.settings import Task
 from plainloop.data.images.folders import LabelledFile, split_of, unlabelled_file
 from plainloop.data.source import plain

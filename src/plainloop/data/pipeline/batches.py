@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from plainloop.base import ranks
-from plainloop.base.nested import to_device
+from plainloop.base.nested import has_channels_last, map_tensors, to_device
 from plainloop.data.pipeline.stores import Pair, Store, TensorStore
 from plainloop.data.spec import Spec
 from plainloop.metrics import Metric
@@ -24,8 +24,8 @@ class TrainingBatch:
     inputs: Any
     targets: Tensor
     samples: float  # how many of the batch's samples this rank accounts for
-    rank_share: float  # that, as a share of the batch
-    step_share: float  # the batch's share of the samples of its optimizer step
+    step_share: float  # that, as a share of this rank's samples in the optimizer step
+    rank_share: float  # those, as a share of all ranks' samples in the step
     starts_step: bool
     ends_step: bool
 
@@ -48,6 +48,7 @@ class Split:
     def __post_init__(self) -> None:
         self.shuffler = np.random.RandomState()
         self.is_on_device = self.store.where.type == self.where.type
+        self.needs_contiguous_images = self.spec.images and not has_channels_last(self.where)
         full_batches, rest = divmod(len(self.rows), self.batch_size)
         self.sizes = [self.batch_size] * full_batches
         if rest == 1 and full_batches:
@@ -72,20 +73,21 @@ class Split:
         row_batches = self._row_batches(self.shuffler.permutation(self.rows))
         if ranks.COUNT > 1:
             row_batches = [rows_for_this_rank(rows) for rows in row_batches]
+        own_sizes = [rows.shape[0] for rows in row_batches]
+        samples = [own if is_divided(size) else size / ranks.COUNT for own, size in zip(own_sizes, self.sizes)]
 
         for index, (inputs, targets) in enumerate(self._load(row_batches, seed, start, self.augment), start):
             first_of_step = index - index % accumulate
-            sizes_in_step = self.sizes[first_of_step : first_of_step + accumulate]
-            size = self.sizes[index]
-            samples = row_batches[index].shape[0] if is_divided(size) else size / ranks.COUNT
+            end_of_step = min(first_of_step + accumulate, len(samples))
+            samples_in_step = sum(samples[first_of_step:end_of_step])
             yield TrainingBatch(
                 inputs=inputs,
                 targets=targets,
-                samples=samples,
-                rank_share=samples / size,
-                step_share=size / sum(sizes_in_step),
+                samples=samples[index],
+                step_share=samples[index] / samples_in_step,
+                rank_share=samples_in_step / sum(self.sizes[first_of_step:end_of_step]),
                 starts_step=index == first_of_step,
-                ends_step=index == first_of_step + len(sizes_in_step) - 1,
+                ends_step=index == end_of_step - 1,
             )
 
     def first(self) -> Pair:
@@ -123,6 +125,8 @@ class Split:
             inputs, targets = augment(inputs, targets)
         if self.normalize:
             inputs = self.normalize(inputs)
+        if self.needs_contiguous_images:
+            inputs = map_tensors(lambda tensor: tensor.clone(memory_format=torch.contiguous_format), inputs)
         return inputs, targets
 
     @torch.no_grad()

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from plainloop.base.nested import to_float32
 from plainloop.data.spec import Spec
 
 IN_MEMORY_BYTES = 2**28
@@ -103,7 +104,7 @@ class DatasetStore(Store):
 
     def for_task(self, targets: Tensor) -> Tensor:
         if self.spec is None or self.spec.task == "other":
-            return targets
+            return to_float32(targets)
         if self.spec.task == "classification":
             is_mask_with_channel = targets.ndim == 4 and targets.shape[1] == 1
             return targets[:, 0].long() if is_mask_with_channel else targets.long()

@@ -11,7 +11,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from plainloop.base.errors import UserError, listed, override
+from plainloop.base.errors import UserError, listed
+from plainloop.base.quoting import override
 from plainloop.base.settings import Task
 from plainloop.data.source import Source, plain
 from plainloop.data.spec import READ_RULE, Spec

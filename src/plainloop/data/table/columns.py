@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from plainloop.base.errors import UserError, override
+from plainloop.base.errors import UserError
+from plainloop.base.quoting import override
 from plainloop.data.source import hash_bytes, plain
 from plainloop.data.table import rule_1
 from plainloop.data.table.categories import Categories, alike, as_typed, category_key

@@ -1,6 +1,7 @@
 """In training, make one category of the spellings that mean the same, and say what was decided."""
 
-from plainloop.base.errors import listed, override
+from plainloop.base.errors import listed
+from plainloop.base.quoting import override
 from plainloop.data.table.categories import Categories, Spellings, alike, is_missing, usual_spellings
 from plainloop.data.table.rows import NUMBER_AS_NAME, Rows
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plainloop.base.errors import UserError, listed, override
+from plainloop.base.errors import UserError, listed
+from plainloop.base.quoting import override
 from plainloop.data.table.categories import Categories
 from plainloop.data.table.columns import Column
 from plainloop.data.table.features import MAX_CATEGORIES

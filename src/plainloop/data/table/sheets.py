@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from plainloop.base.errors import UserError, listed, override
+from plainloop.base.errors import UserError, listed
+from plainloop.base.quoting import override
 from plainloop.data.source import plain
 from plainloop.data.table.header import (
     HEAD_ROWS,
