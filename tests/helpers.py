@@ -27,6 +27,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PYTHON = os.environ.get("TESTS_PYTHON", sys.executable)  # see warm_python.py
 SCRIPT = str(ROOT / "src/train.py")
 PATH = os.pathsep.join([os.path.dirname(PYTHON), sysconfig.get_path("scripts"), os.environ["PATH"]])
+KILLED = 9 if sys.platform == "win32" else -9  # the exit code after os.kill(pid, 9)
 MAIN = [PYTHON, SCRIPT]
 FRAGILE = "model._target_=samples.Fragile"
 NOISY = "data=dataset +data.train._target_=samples.Pairs +data.train_clean={_target_:samples.Pairs,noise:0}"
@@ -46,17 +47,26 @@ def fit(run, data, model, criterion, optimizer, scheduler, device):
 """
 
 
+def split(line):
+    """As a shell does, except that on Windows a backslash is part of a path."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if sys.platform == "win32":
+        lexer.escape = ""
+    return list(lexer)
+
+
 def command(line):
     out = io.StringIO()
     with contextlib.redirect_stdout(out):
-        cli.main(shlex.split(line))
+        cli.main(split(line))
     return out.getvalue()
 
 
 def words(overrides, name):
     """Quick defaults, for the keys that `overrides` leaves alone."""
     defaults = {"logger": "none", "device": "cpu", "trainer.epochs": 2, "name": name}
-    given = {word.partition("=")[0] for word in shlex.split(overrides)}
+    given = {word.partition("=")[0] for word in split(overrides)}
     return " ".join(f"{key}={value}" for key, value in defaults.items() if key not in given) + " " + overrides
 
 
@@ -78,13 +88,13 @@ def error_of(action, *arguments, **options):
 
 def start(overrides, name="run", python=PYTHON, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
-    return subprocess.Popen([python, SCRIPT, *shlex.split(words(overrides, name))], **pipes | options)
+    return subprocess.Popen([python, SCRIPT, *split(words(overrides, name))], **pipes | options)
 
 
 def torchrun(overrides, name="run", restarts=0):
     launcher = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--max-restarts={restarts}"]
     place = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    line = [*launcher, *place, SCRIPT, *shlex.split(words(overrides, name))]
+    line = [*launcher, *place, SCRIPT, *split(words(overrides, name))]
     environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
     return subprocess.Popen(line, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 

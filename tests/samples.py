@@ -98,6 +98,8 @@ class Fragile(MLP):
             for name in names:
                 if name == "raise":
                     raise ZeroDivisionError("planted")
+                if name == "SIGKILL":
+                    os.kill(os.getpid(), 9)
                 os.killpg(0, signal.SIGINT) if name == "CTRL-C" else signal.raise_signal(signal.Signals[name])
         return super().forward(inputs)
 

@@ -141,6 +141,7 @@ def test_bad_arrays(arrays, expected):
     assert expected in error_of(train, "data=arrays data.path=a.npz")
 
 
+@pytest.mark.posix
 def test_a_dataset_resumes_exactly_whatever_the_number_of_workers():
     options = f"{NOISY} {FRAGILE} model.dropout=0.3 data.batch_size=8"
     whole = train(f"{options} data.workers=0", "whole")

@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def in_this_process(line):
     "page", [p for p in PAGES if BLOCK.search(p.read_text()) and p not in (README, TUTORIAL)], ids=lambda p: p.stem
 )
 def test_examples(page):
-    Path("examples").symlink_to(ROOT / "examples")
+    shutil.copytree(ROOT / "examples", "examples")
     run_examples(page, in_this_process)
 
 
@@ -61,12 +62,14 @@ def test_the_readme_runs_on_stand_ins_for_the_readers_files(monkeypatch):
     assert len(Path("predictions.csv").read_text().splitlines()) == 4
 
 
+@pytest.mark.posix
 def test_make_train():
     settings = [f"BIN={os.path.dirname(PYTHON)}", f"ARGS=debug=one_batch hydra.run.dir={Path.cwd()}/run"]
     subprocess.run(["make", "--assume-old=.venv/installed", "train", *settings], cwd=ROOT, check=True)
     assert result(Path("run"))["status"] == "finished"
 
 
+@pytest.mark.posix
 def test_the_tutorial_ends_in_a_grouped_comparison():
     server, outputs = Server(), []
     Path("src").symlink_to(ROOT / "src")

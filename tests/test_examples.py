@@ -1,11 +1,11 @@
 """Each example, unedited, survives a kill, two ranks and fp16, and does what it is for."""
 
-import signal
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import (
+    KILLED,
     ROOT,
     assert_same_run,
     checkpoint,
@@ -27,14 +27,14 @@ EXAMPLES = {
     "gan": "experiment=gan model.width=16 loop.discriminator.width=16 augment=crop",
 }
 KILLER = """
-    import os, signal
+    import os
     from plainloop.runs.loggers import NoLogger
 
     class Killer(NoLogger):
         def log(self, row):
             if row["step"] == 14 and os.path.exists("kill"):
                 os.remove("kill")
-                signal.raise_signal(signal.SIGKILL)
+                os.kill(os.getpid(), 9)
 """
 
 
@@ -66,7 +66,7 @@ def test_a_kill_inside_an_epoch_ends_in_the_same_bits(name, precision):
     options = f"{with_a_kill(name)} device.precision={precision}"
     whole = train(options, "whole")
     write("kill", "")
-    finish(start(options), -signal.SIGKILL)
+    finish(start(options), KILLED)
     run = train(options)
     assert "Continuing after 1 epochs and 4 batches" in (run / "train.log").read_text()
     assert_same_run(run, whole), assert_same_additions(run, whole)

@@ -35,6 +35,7 @@ def results(folder="outputs/run"):
     return [result(path.parent) for path in sorted(Path(folder).glob("*/result.json"))]
 
 
+@pytest.mark.posix
 def test_a_closed_terminal_saves_the_run():
     master, terminal = os.openpty()
     line = ["setsid", "--ctty", "--wait", sys.executable, SCRIPT, *words("trainer.epochs=9999", "run").split()]
@@ -46,6 +47,7 @@ def test_a_closed_terminal_saves_the_run():
     assert result(Path("outputs/run"))["status"] == "interrupted"
 
 
+@pytest.mark.posix
 def test_sighup_resumes_exactly_and_is_ignored_under_nohup():
     write("fault-seed0-45", "SIGHUP")
     assert "saved after step 45" in error_of(train, FRAGILE)
@@ -58,6 +60,7 @@ def test_sighup_resumes_exactly_and_is_ignored_under_nohup():
     assert_same_run(train(FRAGILE), unbroken)
 
 
+@pytest.mark.posix
 def test_sighup_saves_a_sweeps_jobs():
     sweep = start("-m seed=0,1,2 trainer.epochs=9999 hydra.launcher.workers=2 logger=wandb", python=sys.executable)
     wait_for(lambda: len(list(Path("outputs").glob("run/*/checkpoints/last.pt"))) == 2)

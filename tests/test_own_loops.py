@@ -1,11 +1,11 @@
 """A user's own loop gets everything that the shipped one gets, and a natural edit works or fails loudly."""
 
-import signal
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import (
+    KILLED,
     TEXTBOOK,
     assert_same_run,
     checkpoint,
@@ -351,9 +351,12 @@ def test_the_optimizer_is_the_class_that_its_target_names():
 def test_a_kill_inside_an_epoch_costs_only_the_time():
     options = f"{NOISY} trainer.checkpoint_minutes=1e-9 {edited(**EDITS['a second module, optimizer and scheduler'])}"
     whole = train(options, "whole")
-    write("mine.py", Path("mine.py").read_text().replace("SIGTERM", "SIGKILL")), write("stop13", "")
+    write(
+        "mine.py", Path("mine.py").read_text().replace("signal.raise_signal(signal.SIGTERM)", "os.kill(os.getpid(), 9)")
+    )
+    write("stop13", "")
     forget_modules()
-    finish(start(options), -signal.SIGKILL)
+    finish(start(options), KILLED)
     assert "1 epochs and 4 batches" in command(f"train {words(options, 'run')} accept_code_change=true")
     assert_same_run(Path("outputs/run"), whole)
 

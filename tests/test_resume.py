@@ -5,12 +5,12 @@ import errno
 import io
 import os
 import shutil
-import signal
 from pathlib import Path
 
 import pytest
 from helpers import (
     FRAGILE,
+    KILLED,
     TEXTBOOK,
     assert_same_run,
     command,
@@ -57,7 +57,7 @@ def test_a_signal_saves_and_the_printed_command_continues(options, fault, batch)
     assert_same_run(Path("outputs/run"), whole)
 
 
-@pytest.mark.parametrize(("fault", "code"), [("SIGKILL", -signal.SIGKILL), ("SIGINT SIGINT", 130)])
+@pytest.mark.parametrize(("fault", "code"), [("SIGKILL", KILLED), ("SIGINT SIGINT", 130)])
 def test_a_killed_run_continues_from_a_checkpoint_inside_the_epoch(fault, code):
     write("fault-seed0-56", fault)
     finish(start(f"{HARD} trainer.checkpoint_minutes=1e-9"), code)

@@ -60,6 +60,7 @@ def test_failures_are_reported_and_retried_and_jobs_equal_runs_alone():
 
 
 @pytest.mark.parametrize("stop", [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGKILL)])
+@pytest.mark.posix
 def test_stopping_a_sweep_saves_its_jobs_and_leaves_no_process(stop):
     sweep = start(
         f"-m {SMALL} seed=0,1,2 trainer.epochs=9999 hydra.launcher.workers=2 logger=wandb", python=sys.executable

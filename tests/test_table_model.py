@@ -1,12 +1,26 @@
 """model=table, its recipe and its optimizer."""
 
 import copy
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_run, command, error_of, finish, make_table, result, rows, start, train, wait_for, write
+from helpers import (
+    KILLED,
+    assert_same_run,
+    command,
+    error_of,
+    finish,
+    make_table,
+    result,
+    rows,
+    start,
+    train,
+    wait_for,
+    write,
+)
 from torch import nn
 
 import plainloop
@@ -78,8 +92,8 @@ def test_a_killed_run_continues_exactly():
     options = f"{make_table()} {AUTO} trainer.max_steps=400 device.threads=1"
     process = start(options, "killed")
     wait_for(Path("outputs/killed/checkpoints/last.pt").exists)
-    process.kill()
-    finish(process, code=-9)
+    os.kill(process.pid, 9)
+    finish(process, KILLED)
     assert result(Path("outputs/killed"))["status"] == "running"
     assert_same_run(train(options, "killed"), train(options, "whole"))
 

@@ -170,6 +170,7 @@ def test_a_dead_server_is_waited_for_once_and_costs_no_metrics(server, monkeypat
     assert [history(run) for run in mended.runs.values()] == [rows(Path("outputs/run"))]
 
 
+@pytest.mark.posix
 def test_the_agents_values_reach_hydra(server):
     Path("src").symlink_to(ROOT / "src")
     server.sweep = (ROOT / "conf/wandb_agent.yaml").read_text()
