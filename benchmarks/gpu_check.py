@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import joblib
 import psutil
 import torch
 
@@ -18,8 +19,9 @@ REPORT = ROOT / "outputs/gpu-check.md"
 
 def parts(device):
     """Each one's title, its command, and its share of the ten minutes, in seconds."""
+    workers = str(min(6, max(2, joblib.cpu_count() // 2)))
     return [
-        ("Tests", ["-m", "pytest", "-m", "gpu", "-n", "2", "-q", "-rfs", "--tb=short"], 270),
+        ("Tests", ["-m", "pytest", "-m", "gpu", "-n", workers, "-q", "-rfs", "--tb=short"], 270),
         ("Epochs against a tuned loop", ["benchmarks/speed.py", "generated", "--device", device], 200),
         ("Jobs that share the GPU", ["benchmarks/sweeps.py", "sharing", "--device", device], 100),
     ]

@@ -4,7 +4,8 @@ The work, unless an option changes it: Fashion-MNIST, 55,000 training and 5,000 
 SGD with momentum 0.9, a validation pass and a checkpoint each epoch, and one test pass.
 
 textbook   the tutorial loop: a torchvision dataset, ToTensor and a DataLoader
-tuned      the same loop over normalised float32 tensors on the device, indexed by a permutation
+tuned      the same loop over normalised float32 tensors on the device, indexed by a permutation; on CUDA, with a
+           fused optimizer and no wait for the GPU
 lightning  Lightning's Trainer, on the textbook's data pipeline
 ignite     Ignite's supervised trainer, on the textbook's data pipeline
 lightning-tensors  Lightning's Trainer, on the tuned loop's tensors
@@ -102,7 +103,10 @@ def end_epoch(model, optimizer, data, folder, args):
 
 
 def by_hand(model, optimizer, data, folder, args):
+    """Returns the seconds of each epoch."""
+    seconds = []
     for _ in range(args.epochs):
+        start = time.perf_counter()
         model.train()
         losses = []
         for x, y in data[0]:
@@ -111,8 +115,10 @@ def by_hand(model, optimizer, data, folder, args):
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            losses.append(loss.item())
+            losses.append(loss.detach() if args.peer == "tuned" else loss.item())  # item() waits for a GPU
         end_epoch(model, optimizer, data, folder, args)
+        seconds.append(time.perf_counter() - start)
+    return seconds
 
 
 def one_cycle(model, _, data, folder, args):
@@ -188,14 +194,15 @@ def main():
     for run in range(args.first_run, args.first_run + args.runs):
         torch.manual_seed(run)
         data, model = load(args), NETWORKS[args.model]().to(args.device)
-        optimizer = torch.optim.SGD(model.parameters(), 0.01 * (1 + run / 4), momentum=0.9)
+        fused = True if args.peer == "tuned" and args.device == "cuda" else None
+        optimizer = torch.optim.SGD(model.parameters(), 0.01 * (1 + run / 4), momentum=0.9, fused=fused)
         if args.optimizer == "adam":
-            optimizer = torch.optim.Adam(model.parameters())
+            optimizer = torch.optim.Adam(model.parameters(), fused=fused)
         start = time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:
-            train(model, optimizer, data, folder, args)
+            epochs = train(model, optimizer, data, folder, args)
         seconds = (time.perf_counter() - start) / args.epochs
-        print(json.dumps({"epoch_seconds": seconds, "accuracy": accuracy(model, data[2], args)}))
+        print(json.dumps({"epoch_seconds": seconds, "epochs": epochs, "accuracy": accuracy(model, data[2], args)}))
 
 
 if __name__ == "__main__":

@@ -141,10 +141,10 @@ def wide(arguments):
 
 
 def generated(arguments):
-    """On random images, so that nothing is downloaded. Epoch seconds: plainloop, the tuned loop, and their ratio."""
+    """On random images, so that nothing is downloaded. The median of the epochs after the first, in seconds."""
     count = 1024 if arguments.device == "cpu" else 32_768
     grey = random_arrays("grey", count, [1, 28, 28], np.uint8)
-    colour = random_arrays("rgb", count // 2, [3, 32, 32], np.uint8)
+    colour = random_arrays("rgb", count // 4, [3, 32, 32], np.uint8)
     cases = {  # the data, our overrides, the peer's options
         "MLP": (grey, "", ""),
         "CNN": (grey, "model=cnn", "--model cnn"),
@@ -152,11 +152,13 @@ def generated(arguments):
     }
     row("", "precision", "plainloop", "tuned loop", "ratio")
     for name, (path, overrides, options) in cases.items():
-        work = ["data=arrays", f"data.path={path}", FASHION[2], "trainer.epochs=4", "data.batch_size=128"]
-        (seconds, *_), folder = ours(arguments, *work, *overrides.split())
+        work = ["data=arrays", f"data.path={path}", FASHION[2], "trainer.epochs=10", "data.batch_size=128"]
+        _, folder = ours(arguments, *work, *overrides.split())
         precision = result(folder)["provenance"]["precision"]
-        same = ["--epochs", 4, "--arrays", path, "--precision", precision, *options.split()]
-        peer_seconds, *_ = theirs(arguments, "tuned", *same)
+        same = ["--epochs", 10, "--arrays", path, "--precision", precision, *options.split()]
+        _, (line,) = peer("tuned", "--device", arguments.device, *same)
+        seconds = median(epoch_seconds(folder)[1:])
+        peer_seconds = median(line["epochs"][1:])
         row(name, precision, seconds, peer_seconds, peer_seconds / seconds)
 
 

@@ -91,8 +91,8 @@ def start(overrides, name="run", python=PYTHON, **options):
     return subprocess.Popen([python, SCRIPT, *split(words(overrides, name))], **pipes | options)
 
 
-def torchrun(overrides, name="run", restarts=0):
-    launcher = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--max-restarts={restarts}"]
+def torchrun(overrides, name="run", restarts=0, ranks=2):
+    launcher = [PYTHON, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--max-restarts={restarts}"]
     place = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     line = [*launcher, *place, SCRIPT, *split(words(overrides, name))]
     environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})

@@ -1,12 +1,17 @@
 """What only a real GPU can show; test_devices.py has more. These skip without one, and `make gpu-check` runs them."""
 
 import json
+import os
+import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import (
     FRAGILE,
+    PYTHON,
+    SCRIPT,
     TEXTBOOK,
     assert_same_run,
     command,
@@ -16,16 +21,17 @@ from helpers import (
     make_table,
     own_loop,
     result,
+    split,
     start,
     torchrun,
     train,
     weights,
+    words,
     write,
 )
 
 pytestmark = pytest.mark.gpu
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA GPUs")
 
 
 def statuses():
@@ -89,13 +95,44 @@ def test_jobs_that_do_not_fit_together_finish_alone():
     assert "tried again alone" in output and statuses() == ["finished"] * workers
 
 
-@two_gpus
-def test_two_gpus_match_one_and_a_timm_model_scores_alike_once_it_is_saved():
+def on_two_ranks(overrides, name="run"):
+    """With one GPU, as two nodes that NCCL takes for different hosts: it refuses two ranks on one host's GPU."""
+    if torch.cuda.device_count() > 1:
+        return finish(torchrun(overrides, name))
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        _, port = unused.getsockname()
+    nodes = []
+    for node in range(2):
+        place = ["--nnodes=2", f"--node-rank={node}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+        line = [PYTHON, "-m", "torch.distributed.run", *place, SCRIPT, *split(words(overrides, name))]
+        network = {"NCCL_HOSTID": f"node{node}", "NCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo"}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        nodes.append(subprocess.Popen(line, env=os.environ | network | {"NCCL_IB_DISABLE": "1"}, **pipes))
+    return "".join(finish(node) for node in nodes)
+
+
+@cuda
+@pytest.mark.posix
+def test_two_ranks_with_batch_norm_match_one():
     options = "device=cuda model.batch_norm=true trainer.accumulate=2 trainer.max_batches=8"
-    finish(torchrun(options))
+    assert "on each of 2 ranks" in on_two_ranks(options)
     torch.testing.assert_close(weights(Path("outputs/run")), weights(train(options, "one")), rtol=0, atol=1e-3)
+
+
+@cuda
+@pytest.mark.posix
+def test_a_timm_model_from_two_ranks_scores_alike_once_it_is_saved():
     timm = "model=pretrained model.name=timm/test_efficientnet.r160_in1k model.weights=false model.freeze=false"
-    finish(torchrun(f"device=cuda {timm} model.input_size=32 trainer.max_batches=8", "timm"))
-    loss = result(Path("outputs/timm"))["metrics"]["test/loss"]
-    command("evaluate run=outputs/timm")
-    assert json.loads(Path("outputs/timm/evaluation.json").read_text())["test/loss"] == pytest.approx(loss, rel=1e-4)
+    on_two_ranks(f"device=cuda {timm} model.input_size=32 trainer.max_batches=8")
+    loss = result(Path("outputs/run"))["metrics"]["test/loss"]
+    command("evaluate run=outputs/run")
+    assert json.loads(Path("outputs/run/evaluation.json").read_text())["test/loss"] == pytest.approx(loss, rel=1e-4)
+
+
+@cuda
+@pytest.mark.posix
+def test_more_ranks_than_gpus_are_refused_unless_they_train_on_the_cpu():
+    gpus = torch.cuda.device_count()
+    assert f"Use --nproc-per-node={gpus}, or device=cpu" in finish(torchrun("device=auto", ranks=gpus + 1), 1)
+    finish(torchrun("device=cpu trainer.max_batches=2", ranks=gpus + 1))
+    assert result(Path("outputs/run"))["status"] == "finished"

@@ -16,6 +16,7 @@ from sklearn import metrics
 from torch.nn.functional import cross_entropy
 
 from plainloop.data.pipeline.batches import Split
+from plainloop.device import is_bf16_faster
 from plainloop.models.mlp import MLP
 
 
@@ -246,3 +247,10 @@ def test_auto_precision_follows_the_hardware_and_the_data_and_is_kept_on_resume(
     monkeypatch.setattr("plainloop.device.has_native_bf16", lambda where: False)
     assert "precision bf16" in command("train resume=outputs/images trainer.epochs=2")
     assert result(train(images, "older"))["provenance"]["precision"] == "fp32"
+
+
+def test_a_gpu_gets_bf16_only_for_large_images(monkeypatch):
+    monkeypatch.setattr("plainloop.device.has_native_bf16", lambda where: True)
+    sides = [8, 32, 128, 224]
+    assert [is_bf16_faster(torch.device("cpu"), side) for side in sides] == [False, True, True, True]
+    assert [is_bf16_faster(torch.device("cuda"), side) for side in sides] == [False, False, False, True]

@@ -73,9 +73,10 @@ def build_state(
 
 
 def make_device(node: Config, spec: Spec, loop_uses: Collection[str]) -> Device:
-    large_images = spec.images and min(spec.input_shape[1:]) >= 16
-    suits_bf16 = large_images and spec.task == "classification" and "device" in loop_uses
-    return build("device", node, suits_bf16=suits_bf16)
+    image_side = 0  # with which precision=auto is float32
+    if spec.images and spec.task == "classification" and "device" in loop_uses:
+        image_side = min(spec.input_shape[1:])
+    return build("device", node, image_side=image_side)
 
 
 def data_facts(spec: Spec, fresh: bool) -> dict[str, Any]:

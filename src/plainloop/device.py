@@ -36,13 +36,13 @@ class Device:
         compile_mode: CompileMode = "default",
         deterministic: bool = False,
         find_unused_parameters: bool = True,
-        suits_bf16: bool = False,
+        image_side: int = 0,  # of the images to be classified, if that is the task
     ) -> None:
         if compile_mode != "default" and not compile:
             raise UserError(f"device.compile_mode={compile_mode} does nothing alone. Add device.compile=true.")
         self.where = find(name)
         if precision == "auto":
-            precision = "bf16" if suits_bf16 and has_native_bf16(self.where) else "fp32"
+            precision = "bf16" if is_bf16_faster(self.where, image_side) else "fp32"
         self.precision = precision
         self.threads = threads or ALL_THREADS
         self.threads_given = threads is not None
@@ -95,6 +95,8 @@ class Device:
             torch.use_deterministic_algorithms(self.deterministic)
         if self.where.type == "cpu":
             keep_freed_memory()
+        if self.where.type == "cuda":
+            torch.autograd.set_multithreading_enabled(False)  # with one GPU, a thread for backward only adds a handover
         if self.where.type == "cuda" and self.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
         if self.compiles:
@@ -128,11 +130,16 @@ def find(name: str) -> torch.device:
     available.append("cpu")
 
     if name == "auto":
-        return torch.device(available[0])
+        name = available[0]
     if name == "mps" and ranks.COUNT > 1:
         raise UserError("torchrun cannot use device=mps. Train in one process, or use device=cpu.")
     if name not in available:
         raise UserError(f"device={name} was asked for, but torch finds none here. Use device=cpu or device=auto.")
+    if name == "cuda" and torch.cuda.device_count() < ranks.COUNT_ON_NODE:
+        raise UserError(
+            f"torchrun has started {ranks.COUNT_ON_NODE} ranks here, and each needs a GPU of its own. "
+            f"Use --nproc-per-node={torch.cuda.device_count()}, or device=cpu."
+        )
     return torch.device(name)
 
 
@@ -158,6 +165,12 @@ def is_out_of_memory(error: BaseException) -> bool:
     except RuntimeError:  # not even that fits
         return True
     return free_bytes < NEARLY_FULL_BYTES
+
+
+def is_bf16_faster(where: torch.device, image_side: int) -> bool:
+    """On small images a GPU waits for Python to launch its kernels, and the casts of autocast are more kernels."""
+    smallest_side = 160 if where.type == "cuda" else 16
+    return image_side >= smallest_side and has_native_bf16(where)
 
 
 def has_native_bf16(where: torch.device) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ConstantLR, LRScheduler, ReduceLROnPlateau
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from plainloop.base.errors import UserError
 
@@ -178,11 +179,16 @@ class WeightAverage:
         decay = min(self.decay, (step + 1) / (step + 10))  # or the random first weights would linger in a short run
         means = [*self.model.parameters(), *self.model.buffers()]
         values = [*self.trained.parameters(), *self.trained.buffers()]
+        float_means = []
+        float_values = []
         for mean, value in zip(means, values):
             if mean.is_floating_point():
-                mean.lerp_(value, 1 - decay)
+                float_means.append(mean)
+                float_values.append(value)
             else:
                 mean.copy_(value)
+        move_towards = get_ema_multi_avg_fn(decay)  # on a GPU, one kernel for all the tensors
+        move_towards(float_means, float_values, step)
 
     def state_dict(self) -> dict[str, Any]:
         return self.model.state_dict()

@@ -17,6 +17,7 @@ from plainloop.base.errors import Diverged, Interrupted, UserError
 T = TypeVar("T")
 COUNT = int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
 RANK = int(os.environ["RANK"]) if COUNT > 1 else 0
+COUNT_ON_NODE = int(os.environ["LOCAL_WORLD_SIZE"]) if COUNT > 1 else 1
 FIRST = RANK == 0  # the one that holds the run folder
 
 
@@ -45,7 +46,7 @@ def joined() -> Iterator[None]:
 
 
 def _leave_together() -> None:
-    dist.barrier()
+    dist.all_reduce(torch.zeros(1))  # dist.barrier would use the GPUs, even with device=cpu
     dist.destroy_process_group()
 
 

@@ -21,7 +21,7 @@ SUPPLIED = {  # what a group's target can ask for by name
     "model": DATA_FACTS,
     "optimizer": ("params", "fused", "model"),
     "loss": (*DATA_FACTS, "weight"),
-    "device": ("suits_bf16",),
+    "device": ("image_side",),
     "data": ("task", "ignore_index", "trained_spec"),
     "scheduler": ("optimizer", "T_max", "total_steps", "max_lr", "mode"),
     "augment": ("spec",),

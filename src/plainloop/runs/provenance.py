@@ -1,6 +1,5 @@
 """How a run came about: command, commit, uncommitted changes, versions and hardware. Never the environment."""
 
-import os
 import platform
 from functools import cache
 from importlib import metadata
@@ -30,7 +29,7 @@ def program(command: tuple[str, ...]) -> str:
     """What the user typed to start training."""
     if ranks.COUNT > 1:
         script = "-m src.train" if is_checkout_script(command) else "--no-python plainloop train"
-        return f"torchrun --nproc-per-node={os.environ['LOCAL_WORLD_SIZE']} {script}"
+        return f"torchrun --nproc-per-node={ranks.COUNT_ON_NODE} {script}"
     return "python -m src.train" if is_checkout_script(command) else "plainloop train"
 
 

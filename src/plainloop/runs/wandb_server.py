@@ -41,9 +41,13 @@ def giving_up_if_dead() -> Iterator[None]:
     died = threading.Event()
 
     def watch() -> None:
+        checks = 0
         misses = 0
         while not done.wait(CHECK_EVERY_S):
+            checks += 1
             misses = 0 if is_answering() else misses + 1
+            if checks == CHECKS_UNTIL_DEAD and misses == 0:
+                print("Waiting for a slow upload to W&B. The run's own folder is complete.", flush=True)
             if misses >= CHECKS_UNTIL_DEAD and not done.is_set():
                 died.set()
                 _end_uploader()

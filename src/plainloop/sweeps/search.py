@@ -215,6 +215,11 @@ def _write_experiment(search_folder: Path, run_folder: Path, own_config_dirs: li
     experiment = {"defaults": [{f"override /{group}": choices[group]} for group in groups]}
     for key in [*groups, "trainer", "metrics", "init_from", "init_layers"]:
         experiment[key] = config[key]
+    for group, option in choices.items():
+        _, _, package = group.partition("@")
+        if package in config:  # as after +model@teacher=cnn
+            experiment["defaults"].insert(0, {f"/{group}": option})
+            experiment[package] = config[package]
 
     config_dir = search_folder / "conf"
     for group in groups:
