@@ -49,6 +49,7 @@ trainer:
 
 data: # what every source shares; conf/data/ adds the source's own keys
   batch_size: 32 # samples in a minibatch, over all ranks
+  train_size: null # train on a stratified part of the training split: a count, or a fraction up to 1
   val_size: null # a count or a fraction; null is the source's own split, or else 0.15
   test_size: null # a count or a fraction; null is the source's own split, or else 0.2
   split_seed: 0 # the split's own seed

@@ -48,6 +48,7 @@ def figures_only_if_asked(request, monkeypatch):
         monkeypatch.setenv("TESTS_DRAW", "1")
     else:
         monkeypatch.setattr("plainloop.runs.writer.curves_png", lambda *_: b"")
+        monkeypatch.setattr("plainloop.reports.compare.plots", lambda *_: [])
 
 
 @pytest.fixture(autouse=True)

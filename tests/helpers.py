@@ -92,6 +92,8 @@ def start(overrides, name="run", python=PYTHON, **options):
 
 
 def torchrun(overrides, name="run", restarts=0, ranks=2):
+    if sys.platform == "win32":
+        pytest.skip("torchrun does not start with torch's Windows build, which lacks libuv")
     launcher = [PYTHON, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--max-restarts={restarts}"]
     place = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     line = [*launcher, *place, SCRIPT, *split(words(overrides, name))]
@@ -149,7 +151,7 @@ def write(path, text):
 def forget_modules():
     """As a new process would, forget the modules in the test's own folder, and their compiled copies."""
     for name, module in list(sys.modules.items()):
-        if os.getcwd() in repr(vars(module).get("__spec__")):
+        if repr(os.getcwd()).strip("'") in repr(vars(module).get("__spec__")):
             del sys.modules[name]
     for folder in Path().rglob("__pycache__"):
         shutil.rmtree(folder)

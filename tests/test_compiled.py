@@ -8,6 +8,8 @@ import pytest
 import torch
 from helpers import assert_same_run, command, finish, result, rows, start, train, weights
 
+pytestmark = pytest.mark.posix  # Windows has no C++ compiler on its PATH
+
 
 def test_a_compiled_run_follows_the_eager_one_resumes_exactly_and_opens():
     options = "model.hidden=[16] model.batch_norm=true trainer.accumulate=2 trainer.warmup_epochs=1"

@@ -103,7 +103,7 @@ def test_absent_data_is_downloaded_or_the_error_says_where_to_put_it(monkeypatch
     monkeypatch.setattr(datasets.MNIST, "resources", [(name, None) for name, _ in datasets.MNIST.resources])
     monkeypatch.setattr(datasets.MNIST, "mirrors", ["http://127.0.0.1:9/"])
     message = error_of(train, "data=mnist")
-    assert "train-images-idx3-ubyte.gz" in message and "cache/MNIST/raw" in message
+    assert "train-images-idx3-ubyte.gz" in message and str(Path("cache/MNIST/raw")) in message
     monkeypatch.setattr(datasets.MNIST, "mirrors", [f"http://127.0.0.1:{server.server_port}/MNIST/raw/"])
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     assert result(train("data=mnist"))["samples"] == {"train": 180, "val": 20, "test": 50}

@@ -19,4 +19,4 @@ header: auto # false if there is none, which names the columns 1, 2, 3...; or, f
 sheet: null # a sheet's name or number; null is the first that has the target
 separator: null # a character, or comma, semicolon, tab or space; null finds a comma, semicolon, tab or |
 encoding: utf-8 # of a text file, as Python names it: cp1252, utf-16...
-batch_size: ${times:64,${oc.select:model.members,1}} # 64, for each member of model=table
+batch_size: ${plainloop.times:64,${oc.select:model.members,1}} # 64, for each member of model=table

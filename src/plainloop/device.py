@@ -15,12 +15,16 @@ from torch import nn
 from plainloop.base import ranks
 from plainloop.base.errors import UserError
 from plainloop.base.nested import has_channels_last
+from plainloop.base.randomness import keeping_random_state
 
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 ONE_THREAD_PRODUCTS = 3_000_000
 NEARLY_FULL_BYTES = 2**29
+M_TRIM_THRESHOLD = -1  # these three numbers are from malloc.h
+M_MMAP_THRESHOLD = -3
+M_MMAP_MAX = -4
 ALL_THREADS = min(torch.get_num_threads(), joblib.cpu_count())  # joblib knows the container's limit
 
 
@@ -94,7 +98,7 @@ class Device:
         if self.deterministic != torch.are_deterministic_algorithms_enabled():  # the call below is slow
             torch.use_deterministic_algorithms(self.deterministic)
         if self.where.type == "cpu":
-            keep_freed_memory()
+            keep_freed_memory(True)
         if self.where.type == "cuda":
             torch.autograd.set_multithreading_enabled(False)  # with one GPU, a thread for backward only adds a handover
         if self.where.type == "cuda" and self.deterministic:
@@ -188,12 +192,36 @@ def require_compiler(where: torch.device) -> None:
         raise UserError(f"torch.compile failed: {cause}. Mend that, or drop device.compile=true.") from None
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(keep: bool) -> None:
     """glibc hands large blocks back to the system, and each step then faults their pages in again."""
     library, _ = platform.libc_ver()
     if library != "glibc":
         return
-    m_trim_threshold = -1  # these two numbers are from malloc.h
-    m_mmap_max = -4
-    ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
-    ctypes.CDLL(None).mallopt(m_mmap_max, 0)
+    libc = ctypes.CDLL(None)
+    if keep:
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(M_MMAP_MAX, 0)
+    else:  # the values that glibc reaches by itself in a program with large arrays
+        libc.mallopt(M_TRIM_THRESHOLD, 2**26)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(M_MMAP_MAX, 2**16)
+        libc.malloc_trim(0)
+
+
+@contextmanager
+def keeping_process_settings() -> Iterator[None]:
+    """Afterwards, undo `Device.configure_process` and the seeding of every generator."""
+    threads = torch.get_num_threads()
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    kind = find("auto").type
+    accelerators = [] if kind == "cpu" else range(torch.get_device_module(kind).device_count())
+    backward_threads = torch.autograd.set_multithreading_enabled(torch.autograd.is_multithreading_enabled())
+    try:
+        with keeping_random_state(), torch.random.fork_rng(accelerators, device_type=kind), backward_threads:
+            yield
+    finally:
+        torch.set_num_threads(threads)
+        if deterministic or torch.are_deterministic_algorithms_enabled():
+            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        keep_freed_memory(False)

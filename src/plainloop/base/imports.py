@@ -6,13 +6,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from plainloop.base.guest import IS_GUEST
+
 
 @contextmanager
 def quick_imports() -> Iterator[None]:
     """Import without garbage collection, which would walk torch's many objects again and again, and once at exit.
 
-    It changes the whole process, so it is for commands, not for library calls.
+    What exists by then is never collected, so a guest goes without this.
     """
+    if IS_GUEST.get():
+        yield
+        return
     modules_before = len(sys.modules)
     gc.disable()
     try:

@@ -10,6 +10,7 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
 Task = Literal["classification", "regression", "multilabel", "other"]
 IGNORE_INDEX = -100  # torch's default for a target that does not count
 
@@ -61,6 +62,7 @@ class Trainer(RunSettings):
 
 @dataclass(frozen=True)
 class Splitting:
+    train_size: PositiveInt | Fraction | None
     val_size: NonNegativeInt | BelowOne | None
     test_size: NonNegativeInt | BelowOne | None
     split_seed: Seed

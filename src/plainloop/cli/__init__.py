@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import NoReturn
 
@@ -20,6 +21,7 @@ plainloop evaluate run=RUN [input=PATH]               score the test split, or o
 plainloop predict run=RUN input=PATH output=FILE.csv  a row per input
 plainloop export run=RUN [onnx=true]                  write a torch.export program, and ONNX
 plainloop compare runs=DIR[,DIR]                      rank the runs below DIR
+    [test=all] [baseline=KEY=VALUE[,KEY=VALUE]] [columns=val/loss,parameters,seconds] [logger=wandb]
 plainloop search search=NAME [OVERRIDES]              tune with Optuna, over conf/search/NAME.yaml
 
 A run that uses your own YAML files needs --config-dir DIR wherever it is opened.
@@ -44,9 +46,6 @@ def main(argv: list[str] | None = None) -> None:
         run_command(argv[0], argv[1:])
     except KeyboardInterrupt:
         exit_with(Interrupted("Interrupted."))
-    except OverrideParseException as error:
-        mend = """Leave out spaces, or quote the value: "model.hidden=[64, 32]", "name='a, b'"."""
-        exit_with(UserError(f"{error.override} cannot be read as KEY=VALUE. {mend}"))
     except UserError as error:
         exit_with(error)
 
@@ -56,11 +55,22 @@ def run_command(name: str, arguments: list[str]) -> None:
         raise UserError(f"There is no command {name}. {suggest(name, COMMANDS)}")
     with quick_imports():
         command = import_module(f"plainloop.cli.{name}")
-    with disk_errors(), ExitStack() as stack:
+    with short_errors(), ExitStack() as stack:
         words = arguments.copy()
         while config_dir := take_config_dir(words):
             stack.enter_context(importable_beside(config_dir))
         command.main(arguments)
+
+
+@contextmanager
+def short_errors() -> Iterator[None]:
+    """Any command can meet these."""
+    try:
+        with disk_errors():
+            yield
+    except OverrideParseException as error:
+        mend = """Leave out spaces, or quote the value: "model.hidden=[64, 32]", "name='a, b'"."""
+        raise UserError(f"{error.override} cannot be read as KEY=VALUE. {mend}") from None
 
 
 def exit_with(error: UserError) -> NoReturn:

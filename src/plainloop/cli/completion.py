@@ -29,7 +29,7 @@ OTHER_COMMANDS_KEYS = {
     "evaluate": OPENING_KEYS,
     "predict": OPENING_KEYS,
     "export": ["run=", "onnx="],
-    "compare": ["runs="],
+    "compare": ["runs=", "test=all", "baseline=", "columns=", "logger=wandb"],
 }
 
 

@@ -36,20 +36,26 @@ def main(arguments: list[str]) -> None:
     if "-sc" in arguments or "--shell-completion" in arguments:
         print(completion.answer(arguments))
         return
+    train_from(arguments, command=tuple(sys.argv))
+
+
+def train_from(arguments: list[str], command: tuple[str, ...]) -> Path | None:
+    """Returns the run's folder, if this was one run. `command` is only recorded."""
     arguments = [quoted(argument) for argument in arguments]
     resume = take(arguments, "resume")
     if resume is None or resume == "null":
-        compose_and_train(arguments)
-    else:
-        continue_run(Path(resume).expanduser(), arguments)
+        return compose_and_train(arguments, command)
+    folder = Path(resume).expanduser()
+    continue_run(folder, arguments, command)
+    return folder
 
 
-def compose_and_train(arguments: list[str]) -> None:
+def compose_and_train(arguments: list[str], command: tuple[str, ...]) -> Path | None:
     parser = hydra_parser()
     flags = parser.parse_intermixed_args(arguments)
     if flags.config_path:
         flags.config_path = str(found_config_path(flags.config_path))
-    task = Task()
+    task = Task(command)
     register_resolvers()
     hydra.version.setbase("1.3")
     try:
@@ -57,13 +63,14 @@ def compose_and_train(arguments: list[str]) -> None:
         with environment(HYDRA_FULL_ERROR="1"), importable_beside(flags.config_path):
             _run_hydra(flags, parser, task.run, config_path=str(CONF), config_name="config")
     except OverrideParseException:
-        raise  # any command can meet one, so main() words it
+        raise  # any command can meet one, so short_errors() words it
     except (CompactHydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         if error in task.errors:
             raise
         raise UserError(explained(error, flags.overrides)) from None
     if task.errors:
         raise task.errors[0]
+    return task.folder
 
 
 def found_config_path(typed: str) -> Path:
@@ -78,7 +85,9 @@ def found_config_path(typed: str) -> Path:
 class Task:
     """What Hydra calls for a single run, and for each job of one of Hydra's own sweepers."""
 
-    def __init__(self) -> None:
+    def __init__(self, command: tuple[str, ...]) -> None:
+        self.command = command
+        self.folder: Path | None = None
         self.errors: list[Exception] = []
 
     def run(self, cfg: DictConfig) -> float | None:
@@ -86,6 +95,8 @@ class Task:
         folder = Path(settings.runtime.output_dir)
         try:
             job = Job.from_hydra(cfg, folder)
+            job.command = self.command
+            self.folder = job.folder
             return train_in_sweep(job) if settings.mode == RunMode.MULTIRUN else train_job(job)
         except Exception as error:
             self.errors.append(error)
@@ -110,7 +121,7 @@ def train_in_sweep(job: Job) -> float | None:
         raise
 
 
-def continue_run(folder: Path, arguments: list[str]) -> None:
+def continue_run(folder: Path, arguments: list[str], command: tuple[str, ...]) -> None:
     from plainloop.runs.stored import resumed_job
 
     config_dir = take_config_dir(arguments)
@@ -118,7 +129,9 @@ def continue_run(folder: Path, arguments: list[str]) -> None:
     if flags:
         raise UserError(f"resume= does not go with {flags[0]}. To continue a sweep, repeat its command with its name.")
     with hydra_runtime(folder):
-        train_job(resumed_job(folder, arguments, config_dir))
+        job = resumed_job(folder, arguments, config_dir)
+        job.command = command
+        train_job(job)
 
 
 def train_job(job: Job) -> float | None:

@@ -1,6 +1,9 @@
 """Check a config node against the signature of its `_target_`, and build the object."""
 
 import inspect
+import logging
+import re
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Annotated, Any, Literal, get_args, get_origin
 
@@ -95,15 +98,28 @@ def target_of(key: str, node: Any) -> Callable[..., Any]:
     """The class or function that the node names."""
     if not is_node(node):
         raise UserError(f"{key} has no _target_. Name the class or function that builds it.")
+    name = node["_target_"]
+    hydras_logger = logging.getLogger("hydra.utils")
+    was_disabled = hydras_logger.disabled
+    hydras_logger.disabled = True  # it would report the error too
     try:
-        return get_object(node["_target_"])
+        return get_object(name)
     except (ImportError, ValueError) as error:
         if not isinstance(error.__cause__, ModuleNotFoundError | AttributeError | None):
             raise  # the module was found, and has a bug
-        raise UserError(
-            f"{key}._target_={node['_target_']} cannot be imported: {error.__cause__ or error}. Check its spelling, "
-            "and that its module is installed, in the current folder or beside the --config-dir."
-        ) from None
+        raise UserError(f"{key}._target_={name} cannot be imported: {_why_not_found(str(name), error)}") from None
+    finally:
+        hydras_logger.disabled = was_disabled
+
+
+def _why_not_found(name: str, error: Exception) -> str:
+    module, _, last = name.rpartition(".")
+    cause = error.__cause__ or error
+    if module in sys.modules and getattr(cause, "name", None) in (name, last):
+        known = [each for each in vars(sys.modules[module]) if not each.startswith("_")]
+        return f"{module} has no {last}. {suggest(last, known)}"
+    mend = "Check its spelling, and that its module is installed, in the current folder or beside the --config-dir."
+    return f"{cause}. {mend}"
 
 
 def derives_from(target: object, classes: type | tuple[type, ...]) -> bool:
@@ -198,7 +214,7 @@ def checked(key: str, value: Any, kind: Any) -> Any:
 def _reason(error: ValidationError, value: Any, kind: Any) -> str:
     reasons = []
     for problem in error.errors():
-        reason = problem["msg"].removeprefix("Input ")
+        reason = re.sub(r"^\w+ (?=should)", "", problem["msg"])  # "Input should be ..."
         if problem["type"] != "is_instance_of" and reason not in reasons:
             reasons.append(reason)
     if reasons:

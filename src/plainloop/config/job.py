@@ -185,6 +185,6 @@ def times(factor: int, count: object) -> int:
 def register_resolvers() -> None:
     """The functions that conf/ calls as ${name:argument}."""
     OmegaConf.register_new_resolver("backbone_size", backbone_size, replace=True)
-    OmegaConf.register_new_resolver("times", times, replace=True)
+    OmegaConf.register_new_resolver("plainloop.times", times, replace=True)
     OmegaConf.register_new_resolver("folder_name", folder_name, use_cache=True, replace=True)
     OmegaConf.register_new_resolver("job_name", job_name, replace=True)

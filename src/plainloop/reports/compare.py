@@ -1,4 +1,4 @@
-"""`plainloop compare`: the leaderboard, on the terminal and as CSV, Markdown, LaTeX and HTML."""
+"""`plainloop compare`: the leaderboard, on the terminal and as CSV, Markdown, LaTeX, HTML and PDF figures."""
 
 import csv
 import io
@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from plainloop.base.errors import UserError
 from plainloop.reports import text
-from plainloop.reports.board_table import Table, make_record, make_table
+from plainloop.reports.board_table import Table, make_records, make_table
+from plainloop.reports.columns import Request, check_request, columns_of
 from plainloop.reports.leaderboard import Board, find_runs
-from plainloop.reports.pooling import differing_keys, pool
+from plainloop.reports.paper_table import paper_table
+from plainloop.reports.pooling import pool
 from plainloop.reports.ranking import make_boards
-from plainloop.reports.sweep_plots import plots
+from plainloop.reports.shown_keys import keys_to_show
+from plainloop.reports.sweep_plots import Plot, plots
 from plainloop.runs.files import write_atomic
 from plainloop.runs.folder import shown
 
@@ -27,44 +29,48 @@ class Comparison:
     boards: list[Board]
     keys: list[str]  # those that tell the settings apart
     tables: list[Table]  # one for each board
-    records: list[dict[str, Any]]  # the rows of comparison.csv
+    paper_tables: list[str]  # likewise
+    records: list[dict[str, Any]]  # the rows of comparison.csv, all with the same columns
     notes: list[str]
 
 
-def compare(folders: Sequence[Path], output: Path, config_dirs: Sequence[Path]) -> Comparison:
-    comparison = _read_and_rank(folders, config_dirs)
-    contents = {
-        "comparison.csv": _as_csv(comparison),
-        "comparison.md": _as_markdown(comparison),
-        "comparison.tex": _as_latex(comparison),
-        "comparison.html": _as_html(comparison, title=f"Comparison of {output.name}"),
-    }
-    for name, content in contents.items():
-        write_atomic(output / name, content)
-    print(_as_plain_text(comparison))
-    print(f"Comparison: {shown(output / 'comparison.html')} (also .csv, .md and .tex)")
+def compare(folders: Sequence[Path], output: Path, config_dirs: Sequence[Path], request: Request) -> Comparison:
+    comparison = _read_and_rank(folders, config_dirs, request)
+    write_atomic(output / "comparison.csv", _as_csv(comparison))
+    write_atomic(output / "comparison.md", _as_markdown(comparison))
+    write_atomic(output / "comparison.tex", "\n\n".join(comparison.paper_tables) + "\n")
+    print(_as_plain_text(comparison), flush=True)
+
+    plots_by_board = [plots(board, comparison.keys) for board in comparison.boards[:MAX_PLOTTED_BOARDS]]
+    write_atomic(output / "comparison.html", _as_html(comparison, f"Comparison of {output.name}", plots_by_board))
+    for number, board_plots in enumerate(plots_by_board, start=1):
+        prefix = "comparison" if number == 1 else f"comparison-{number}"
+        for plot in board_plots:
+            write_atomic(output / f"{prefix}-{plot.name}.pdf", plot.pdf)
+    print(f"Comparison: {shown(output / 'comparison.html')} (also .csv, .md and .tex, and the figures as .pdf)")
     return comparison
 
 
-def _read_and_rank(folders: Sequence[Path], config_dirs: Sequence[Path]) -> Comparison:
+def _read_and_rank(folders: Sequence[Path], config_dirs: Sequence[Path], request: Request) -> Comparison:
     notes: list[str] = []
     runs = find_runs(folders, config_dirs, notes)
-    if not runs:
-        message = f"There are no runs in {folders[0]}. A run's folder has a result.json."
-        if notes:
-            message += f" {notes[0]}"
-        raise UserError(message)
-
     settings = pool(runs, notes)
-    keys = differing_keys(settings)
+    keys = keys_to_show(settings, notes)
     boards = make_boards(settings)
-    tables = [make_table(board, keys) for board in boards]
+    check_request(request, boards, keys)
+
+    tables = []
+    paper_tables = []
     records = []
     for board in boards:
-        for setting in board.settings:
-            records.append(make_record(board, setting, keys))
+        asked = columns_of(board, request, keys)
+        tables.append(make_table(board, keys, asked))
+        paper_tables.append(paper_table(board, keys, asked))
+        records += make_records(board, keys, asked)
+    empty_record = dict.fromkeys(name for record in records for name in record)
+    records = [empty_record | record for record in records]
     distinct_notes = list(dict.fromkeys(notes))
-    return Comparison(boards, keys, tables, records, distinct_notes[:MAX_NOTES])
+    return Comparison(boards, keys, tables, paper_tables, records, distinct_notes[:MAX_NOTES])
 
 
 def _as_plain_text(comparison: Comparison) -> str:
@@ -97,16 +103,12 @@ def _as_markdown(comparison: Comparison) -> str:
     return "\n\n".join(paragraphs) + "\n"
 
 
-def _as_latex(comparison: Comparison) -> str:
-    return "\n\n".join(text.latex_table(table.rows) for table in comparison.tables) + "\n"
-
-
-def _as_html(comparison: Comparison, title: str) -> str:
+def _as_html(comparison: Comparison, title: str, plots_by_board: list[list[Plot]]) -> str:
     parts = [text.tag("p", note) for note in comparison.notes]
     for index, table in enumerate(comparison.tables):
         parts.append(text.tag("h2", table.title))
         parts.append(text.html_table(table.rows))
         parts += [text.tag("p", remark) for remark in table.remarks]
-        if index < MAX_PLOTTED_BOARDS:
-            parts += plots(comparison.boards[index], comparison.keys)
+        if index < len(plots_by_board):
+            parts += [text.html_figure(plot.png, plot.caption) for plot in plots_by_board[index]]
     return text.html_page(title, parts)

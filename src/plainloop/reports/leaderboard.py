@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import special  # scipy.stats is much slower to import
 
 from plainloop.base.errors import UserError
+from plainloop.config.defaults import flatten
+from plainloop.reports.gaps import ALPHA, Gap, t_quantile
 from plainloop.runs import files
 from plainloop.runs.identity import settings_of
 from plainloop.runs.stored import config_with_added_keys
 
-ALPHA = 0.05
+COSTS = ("parameters", "seconds", "epochs")  # these are in result.json, beside the metrics
 SKIPPED_FOLDERS = ("wandb", ".venv", ".git")
 
 
@@ -23,7 +24,8 @@ SKIPPED_FOLDERS = ("wandb", ".venv", ".git")
 class Run:
     folder: Path
     result: dict[str, Any]
-    settings: dict[str, Any]  # the flat config, without the seed and the fold
+    config: dict[str, Any]  # flat
+    settings: dict[str, Any]  # its keys that can change the result, without the seed and the fold
     seed: int | None
     fold: int | None
 
@@ -36,6 +38,8 @@ class Run:
         return self.result["status"]
 
     def score(self, metric: str) -> float | None:
+        if metric in COSTS:
+            return self.result.get(metric)
         return self.result["metrics"].get(metric)
 
 
@@ -48,7 +52,7 @@ class Statistics:
     ci95_high: float | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Setting:
     """The runs that differ only in their seed and fold: a row of the leaderboard."""
 
@@ -56,8 +60,11 @@ class Setting:
     runs: list[Run] = field(default_factory=list)
     scores: np.ndarray = field(default_factory=lambda: np.empty(0))
     rank: int | None = None
-    p_value: float | None = None
+    is_complete: bool = False  # all its runs have finished, and it has every fold
+    gap: Gap | None = None  # its mean minus the leader's
     verdict: str = ""
+    beaten_by: int | None = None  # the rank of the first setting that shows it to be worse
+    seeds_to_settle: int | None = None
 
     @property
     def finished(self) -> list[Run]:
@@ -70,12 +77,15 @@ class Setting:
     def scores_of(self, metric: str) -> np.ndarray:
         """A value per seed, or with folds, per fold: the mean of its seeds."""
         groups = defaultdict(list)
-        for run in self.finished:
+        for run in sorted(self.finished, key=lambda run: run.fold or 0):
             score = run.score(metric)
             if score is not None:
                 group = run.fold if self.has_folds else run.seed
                 groups[group].append(score)
         return np.array([sum(scores) / len(scores) for scores in groups.values()])
+
+    def folds_of(self, metric: str) -> set[int | None]:
+        return {run.fold for run in self.finished if run.score(metric) is not None}
 
     def statistics(self) -> Statistics:
         n = len(self.scores)
@@ -87,8 +97,7 @@ class Setting:
         std = self.scores.std(ddof=1)
         if self.has_folds:  # folds share training data, so no interval holds
             return Statistics(n, mean, std)
-        t_quantile = special.stdtrit(n - 1, 1 - ALPHA / 2)
-        half_width = t_quantile * std / n**0.5
+        half_width = t_quantile(ALPHA / 2, n - 1) * std / n**0.5
         return Statistics(n, mean, std, ci95_low=mean - half_width, ci95_high=mean + half_width)
 
 
@@ -98,21 +107,28 @@ class Board:
 
     monitor: str | None
     settings: list[Setting]
+    higher_is_better: bool = False
 
 
-def find_runs(folders: Iterable[Path], config_dirs: Sequence[Path], notes: list[str]) -> list[Run]:
+def find_runs(folders: Sequence[Path], config_dirs: Sequence[Path], notes: list[str]) -> list[Run]:
     """The runs in and below `folders`. One that cannot be read is left out, with a line added to `notes`."""
+    for folder in folders:
+        if not folder.is_dir():
+            raise UserError(f"{folder} is not a folder. Give one that holds runs, such as outputs.")
     runs = []
     for folder in _run_folders(folders):
         try:
             result = files.read_result(folder)
-            settings = settings_of(config_with_added_keys(folder, config_dirs))
+            config = config_with_added_keys(folder, config_dirs)
         except UserError as error:
             notes.append(f"Left out: {error}")
             continue
+        settings = settings_of(config)
         seed = settings.pop("seed", None)
         fold = settings.pop("data.fold", None)
-        runs.append(Run(folder, result, settings, seed, fold))
+        runs.append(Run(folder, result, flatten(config), settings, seed, fold))
+    if not runs:
+        raise UserError(" ".join([f"There are no runs in {folders[0]}. A run's folder has a result.json.", *notes[:1]]))
     return runs
 
 

@@ -1,4 +1,4 @@
-"""Pool runs into settings, and find the keys that tell the settings apart."""
+"""Pool runs into settings."""
 
 import hashlib
 import json
@@ -11,6 +11,8 @@ from plainloop.runs.files import split_rule_of
 from plainloop.runs.identity import continuation_marks
 
 IGNORED_GROUPS = ("logger", "device", "search")
+FILE_KEYS = ("data.path", "data.val_path", "data.test_path")
+FOLD_KEYS = ("data.folds", "data.split_seed", "data.val_size", "data.group", "data.time")
 
 
 def pool(runs: list[Run], notes: list[str]) -> list[Setting]:
@@ -23,13 +25,8 @@ def pool(runs: list[Run], notes: list[str]) -> list[Setting]:
             notes.append(f"Runs that repeat a setting and a seed count once, such as {setting.runs[0].folder.name}.")
         setting.runs = distinct_runs
 
-    for aspect in ("inputs", "split", "precision", "code", "parents"):
-        variants = {setting.values.get(f"({aspect})") for setting in settings}
-        if len(variants) > 1:
-            note = f"These runs differ in their {aspect}, and such runs are not pooled"
-            if aspect == "code":
-                note += f": {', '.join(edited_files)}"
-            notes.append(note + ".")
+    if edited_files:
+        notes.append(f"These runs differ in their code, and such runs are not pooled: {', '.join(edited_files)}.")
     for run in runs:
         for mark in continuation_marks(run.result):
             notes.append(f"{run.folder.name} was continued across a change, so a fresh run may differ: {mark}")
@@ -49,20 +46,31 @@ def _edited_files(runs: list[Run]) -> list[str]:
 
 
 def _group(runs: list[Run], edited_files: list[str]) -> list[Setting]:
-    configs = [_config_text(run) for run in runs]
     origins = [_origin(run, edited_files) for run in runs]
-    origin_by_config = {config: origin for config, origin in zip(configs, origins) if origin}
-    first_origin = next((origin for origin in origins if origin), {})
+    known_origins = {}
+    for run, origin in zip(runs, origins):
+        if origin:
+            known_origins[str(_files(run))] = origin
+            known_origins[str(_files(run)) + _config_text(run)] = origin
 
     settings: dict[str, Setting] = {}
-    for run, config, origin in zip(runs, configs, origins):
-        if not origin:  # a job that failed at its start recorded none, and still belongs with its other seeds
-            origin = origin_by_config.get(config, first_origin)
-        identity = config + str(origin)
+    files_by_data: dict[str, dict[str, Any]] = {}  # data that was moved or copied keeps the name that it had first
+    for run, origin in zip(runs, origins):
+        files = _files(run)
+        if origin:
+            fingerprints = run.result["fingerprints"]
+            files = files_by_data.setdefault(fingerprints["inputs"] + fingerprints["targets"], files)
+        else:  # a job that failed at its start recorded none, and still belongs with its other seeds
+            origin = known_origins.get(str(files) + _config_text(run)) or known_origins.get(str(files), {})
+        identity = _config_text(run) + str(origin or files)
         if identity not in settings:
-            settings[identity] = Setting(values=_choices(run) | run.settings | origin)
+            settings[identity] = Setting(values=_choices(run) | files | run.settings | origin)
         settings[identity].runs.append(run)
     return list(settings.values())
+
+
+def _files(run: Run) -> dict[str, Any]:
+    return {key: run.config[key] for key in FILE_KEYS if key in run.config}
 
 
 def _config_text(run: Run) -> str:
@@ -84,7 +92,7 @@ def _origin(run: Run, edited_files: list[str]) -> dict[str, str]:
     if run.fold is None:
         split = fingerprints["split"]
     else:  # each fold has a fingerprint of its own, so what made the folds is compared instead
-        split = [run.settings.get(key) for key in ("data.folds", "data.split_seed", "data.val_size", "data.group")]
+        split = [run.settings.get(key) for key in FOLD_KEYS]
         split.append(split_rule_of(run.result))
     max_batches = run.settings.get("trainer.max_batches")
     overfit = run.settings.get("trainer.overfit")
@@ -108,31 +116,3 @@ def _one_per_seed_and_fold(runs: list[Run]) -> list[Run]:
     finished = [run for run in runs if run.outcome == "finished"]
     by_seed_and_fold = {(run.seed, run.fold): run for run in not_finished + finished}
     return list(by_seed_and_fold.values())
-
-
-def differing_keys(settings: list[Setting]) -> list[str]:
-    """What tells the settings apart, without the keys that merely come with a group's option."""
-    merged: dict[str, Any] = {}
-    for setting in settings:
-        merged.update(setting.values)
-    return [key for key in merged if _differs_within_an_option(key, settings) or _is_shared_and_differs(key, settings)]
-
-
-def _differs_within_an_option(key: str, settings: list[Setting]) -> bool:
-    """As optimizer.momentum does if two settings with optimizer=sgd disagree on it. That Adam has none is no news."""
-    group = key.partition(".")[0]
-    values_by_option = defaultdict(set)
-    for setting in settings:
-        option = setting.values.get(group) if "." in key else None
-        value = repr(setting.values[key]) if key in setting.values else "absent"  # a list cannot go in a set
-        values_by_option[option].add(value)
-    return any(len(values) > 1 for values in values_by_option.values())
-
-
-def _is_shared_and_differs(key: str, settings: list[Setting]) -> bool:
-    """As optimizer.lr may between SGD and Adam, which both have one."""
-    if key.endswith("_target_"):  # the group's own column says as much
-        return False
-    if not all(key in setting.values for setting in settings):
-        return False
-    return len({repr(setting.values[key]) for setting in settings}) > 1

@@ -1,13 +1,11 @@
-"""Rank settings on the validation metric, and say which differences are real."""
+"""Rank settings on the validation metric, and say which could still be the best."""
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-import numpy as np
-from scipy import special
-
-from plainloop.reports.leaderboard import ALPHA, Board, Setting
+from plainloop.reports.gaps import FoldNoise, Gap, Noise, SeedNoise, beaten_by
+from plainloop.reports.leaderboard import Board, Run, Setting
 
 
 @dataclass(frozen=True)
@@ -42,80 +40,77 @@ def _board(scoring: Scoring, settings: list[Setting]) -> Board:
             setting.verdict = "unranked: no validation metric"
         return Board(None, settings)
 
+    board = Board(monitor, settings, higher_is_better=scoring.mode == "max")
+    all_folds = {run.fold for setting in settings for run in setting.runs}
     for setting in settings:
         setting.scores = setting.scores_of(monitor)
-    sign = -1 if scoring.mode == "max" else 1  # times this, a lower score is always better
-    fold_count = max(_fold_count(setting) for setting in settings)
-    settings.sort(key=lambda setting: (_is_incomplete(setting, fold_count), _signed_mean(setting, sign)))
+        lacks_a_run = len(setting.finished) < len(setting.runs)
+        lacks_a_fold = setting.has_folds and len(setting.scores) < len(all_folds)
+        setting.is_complete = len(setting.scores) > 0 and not lacks_a_run and not lacks_a_fold
+    settings.sort(key=lambda setting: (not setting.is_complete, -_merit(setting, board)))
 
     ranked = [setting for setting in settings if len(setting.scores) > 0]
-    pair_count = math.comb(len(ranked), 2)
     for rank, setting in enumerate(ranked, start=1):
         setting.rank = rank
-        if rank == 1:
-            setting.verdict = "leader"
-        elif _is_incomplete(setting, fold_count):
+        if not setting.is_complete:
             setting.verdict = "incomplete"
-        elif not ranked[0].has_folds:  # folds share training data, so no test holds
-            _test_against_leader(setting, ranked[0], monitor, sign, pair_count)
-    return Board(monitor, settings)
+    complete = [setting for setting in ranked if setting.is_complete]
+    if complete:
+        _judge(complete, board, monitor)
+    return board
 
 
-def _fold_count(setting: Setting) -> int:
-    return len({run.fold for run in setting.runs})
-
-
-def _is_incomplete(setting: Setting, fold_count: int) -> bool:
-    lacks_a_run = len(setting.finished) < len(setting.runs)
-    lacks_a_fold = setting.has_folds and len(setting.scores) < fold_count
-    return lacks_a_run or lacks_a_fold
-
-
-def _signed_mean(setting: Setting, sign: int) -> float:
+def _merit(setting: Setting, board: Board) -> float:
+    """The mean, with the sign that makes a higher one better."""
     if len(setting.scores) == 0:
-        return math.inf
-    return sign * setting.scores.mean()
+        return -math.inf
+    mean = setting.scores.mean()
+    return mean if board.higher_is_better else -mean
 
 
-def _test_against_leader(setting: Setting, leader: Setting, monitor: str, sign: int, pair_count: int) -> None:
-    """Set the setting's verdict and p-value, by a t-test that is paired by seed."""
-    gaps = sign * _paired_differences(setting, leader, monitor)  # positive where the leader is better
-    if len(gaps) == 0:
-        setting.verdict = "cannot be told: no shared seed"
-        return
-    if len(gaps) == 1:
-        setting.verdict = "cannot be told: one shared seed"
-        return
-
-    t = abs(gaps.mean()) / _gap_deviation(gaps, leader, monitor) * len(gaps) ** 0.5
-    one_tail = float(special.stdtr(len(gaps) - 1, -t))
-    # The leader was picked after the fact, so Bonferroni's correction counts every pair of settings.
-    setting.p_value = min(1.0, pair_count * 2 * one_tail)
-    if setting.p_value >= ALPHA:
-        setting.verdict = "within noise"
-    elif gaps.mean() > 0:
-        setting.verdict = "worse than the leader"
-    else:
-        setting.verdict = "better on shared seeds"
-
-
-def _paired_differences(setting: Setting, leader: Setting, monitor: str) -> np.ndarray:
-    """The setting's score minus the leader's, for each seed that both have."""
-    scores_by_seed = {run.seed: run.score(monitor) for run in setting.finished}
-    differences = []
-    for leader_run in leader.finished:
-        score = scores_by_seed.get(leader_run.seed)
-        leader_score = leader_run.score(monitor)
-        if score is not None and leader_score is not None:
-            differences.append(score - leader_score)
-    return np.array(differences)
+def _judge(settings: list[Setting], board: Board, monitor: str) -> None:
+    """Give each setting its gap to the leader, which comes first, and its verdict."""
+    leader = settings[0]
+    leader.verdict = "leader"
+    noise = noise_of(settings, monitor, board.higher_is_better)
+    for index, setting in enumerate(settings[1:], start=1):
+        setting.gap = Gap(setting.scores.mean() - leader.scores.mean())
+        if noise is None:
+            setting.verdict = "cannot be told: one fold" if setting.has_folds else "cannot be told: one seed"
+            continue
+        setting.gap.margin = noise.margins(index)[0]
+        winner = beaten_by(index, noise)
+        if winner is not None:
+            setting.verdict = "worse"
+            setting.beaten_by = settings[winner].rank
+            continue
+        setting.verdict = "could be best"
+        if isinstance(noise, SeedNoise):
+            setting.seeds_to_settle = noise.seeds_to_show(index, rival=0, lead=abs(setting.gap.value))
 
 
-def _gap_deviation(gaps: np.ndarray, leader: Setting, monitor: str) -> float:
-    if gaps.max() - gaps.min() > 1e-12:
-        return gaps.std(ddof=1)
-    # Accuracy moves in whole samples, so a few seeds can give the same gap by chance. That is not zero noise.
-    val_samples = leader.finished[0].result.get("samples", {}).get("val")
-    if "accuracy" in monitor and val_samples:
-        return 1 / val_samples
-    return 1e-12
+def noise_of(settings: list[Setting], metric: str, higher_is_better: bool = True) -> Noise | None:
+    """None if no setting has a second score."""
+    sign = 1 if higher_is_better else -1
+    scores = [sign * setting.scores_of(metric) for setting in settings]
+    if max(len(each) for each in scores) < 2:
+        return None
+    runs = [run for setting in settings for run in setting.finished]
+    split, _, _ = metric.partition("/")
+    least_deviation = _score_step(runs, metric, split) / 2
+    if not settings[0].has_folds:
+        return SeedNoise(scores, least_deviation)
+    overlap = max(run.result["samples"][split] / run.result["samples"]["train"] for run in runs)
+    return FoldNoise(scores, overlap, least_deviation)
+
+
+def _score_step(runs: list[Run], metric: str, split: str) -> float:
+    """A score such as accuracy moves in whole samples, so seeds can agree by chance. That is not zero noise."""
+    step = 0.0
+    for run in runs:
+        score = run.score(metric)
+        samples = run.result.get("samples", {}).get(split)
+        if not samples or score is None or not math.isclose(score * samples, round(score * samples), abs_tol=1e-6):
+            return 0.0
+        step = max(step, 1 / samples)
+    return step

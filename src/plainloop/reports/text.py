@@ -9,9 +9,11 @@ STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2126; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem; overflow-wrap: anywhere } h2 { font-size: 1.15rem; margin-top: 2rem } img { max-width: 100% }
 .scroll { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .8rem; border-bottom: 1px solid #dde1e5; text-align: left } th { background: #f3f5f7 }
+th, td { padding: .25rem .8rem; border-bottom: 1px solid #dde1e5; text-align: left; white-space: nowrap }
+th { background: #f3f5f7 }
 figure { display: inline-block; width: 9rem; margin: 0 1rem 1rem 0; font-size: 12px; vertical-align: top }
 figure img { width: 100%; image-rendering: pixelated } figcaption { overflow-wrap: anywhere }
+.plot { width: 32rem; max-width: 100%; font-size: 13px } .plot img { image-rendering: auto }
 """
 LATEX_ESCAPES = {
     "\\": r"\textbackslash{}",
@@ -27,6 +29,7 @@ LATEX_ESCAPES = {
     "$": r"\$",
     "#": r"\#",
     "_": r"\_",
+    "*": "{*}",
     "{": r"\{",
     "}": r"\}",
 }
@@ -72,18 +75,8 @@ def _markdown_row(row: Sequence[object]) -> str:
     return "| " + " | ".join(markdown_text(cell) for cell in row) + " |"
 
 
-def latex_table(rows: Rows) -> str:
-    header, *body = rows
-    alignment = "l" * len(header)
-    lines = [r"\begin{tabular}{" + alignment + "}", _latex_row(header), r"\hline"]
-    lines += [_latex_row(row) for row in body]
-    lines.append(r"\end{tabular}")
-    return "\n".join(lines)
-
-
-def _latex_row(row: Sequence[object]) -> str:
-    escapes = str.maketrans(LATEX_ESCAPES)
-    return " & ".join(str(cell).translate(escapes) for cell in row) + r" \\"
+def latex_text(text: object) -> str:
+    return CONTROL_CHARACTER.sub(" ", str(text)).translate(str.maketrans(LATEX_ESCAPES))
 
 
 def tag(name: str, text: object) -> str:
@@ -103,6 +96,10 @@ def _html_row(cell_tag: str, row: Sequence[object]) -> str:
 def html_image(png: bytes, description: str) -> str:
     encoded = base64.b64encode(png).decode()
     return f'<img alt="{html.escape(description)}" src="data:image/png;base64,{encoded}">'
+
+
+def html_figure(png: bytes, caption: str) -> str:
+    return f'<figure class="plot">{html_image(png, caption)}{tag("figcaption", caption)}</figure>'
 
 
 def html_page(title: str, parts: Iterable[str]) -> str:

@@ -22,6 +22,7 @@ from plainloop.config.instantiate import targets_in
 RECORD_KEEPING = {  # editing these modules, or what only they import, cannot change the result
     "plainloop",
     "plainloop.base.errors",
+    "plainloop.base.guest",
     "plainloop.base.quoting",
     "plainloop.base.redact",
     "plainloop.config.job",
@@ -100,6 +101,12 @@ def edited_model_files(result: dict[str, Any], config: Config) -> list[str]:
 
 def require_current_code(config: Config) -> None:
     """In a notebook, a module that was edited and not reloaded would train its old code without a word."""
+    for target in targets_in(config):
+        if str(target).startswith("__main__.") and _module_file("__main__") is None:
+            raise UserError(
+                f"{target} is in no file, so the run could neither tell when you edit it nor be opened later. "
+                "Move it to a module, as a notebook's %%writefile mine.py does, and name that."
+            )
     files = _named_files(config)
     outdated = [name for name, file in files.items() if _is_behind_the_disk(file)]
     outdated += _importers_of_reloaded(files)

@@ -150,10 +150,13 @@ class Guards:
             for name in first.keys() & other.keys():
                 norm = first[name]["grad_norm"]
                 if math.isfinite(norm) and not math.isclose(norm, other[name]["grad_norm"], rel_tol=1e-4):
-                    raise UserError(
+                    message = (
                         "The ranks' gradients differ, so each would train a model of its own. Gradients are averaged "
                         "only if the loop calls `model(...)`, or what run.add returned, not their layers or methods."
                     )
+                    if not self.state.device.find_unused_parameters:
+                        message += " If a step leaves a parameter unused, drop device.find_unused_parameters=false."
+                    raise UserError(message)
 
     def _require_unfrozen_weights_trained(self) -> None:
         state = self.state

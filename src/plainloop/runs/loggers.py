@@ -11,7 +11,7 @@ from pydantic import Field
 
 from plainloop.base.errors import UserError
 from plainloop.base.imports import quick_imports
-from plainloop.config.instantiate import derives_from, target_of
+from plainloop.config.instantiate import checked, derives_from, target_of
 from plainloop.runs.folder import shown
 from plainloop.runs.wandb_server import giving_up_if_dead, is_answering
 
@@ -79,8 +79,9 @@ class WandbLogger(NoLogger):
                 project=str(project),
                 entity=entity,
                 group=str(group) if group else sweep,
-                tags=[str(tag) for tag in tags or []] + tags_in_environment(),
+                tags=all_tags(tags or []),
                 settings=client_settings(),
+                reinit="create_new" if wandb.run else "default",  # a notebook's own run goes on beside this one
             )
             self.run = self._start(start)
         except (wandb.errors.Error, ValueError) as error:
@@ -186,9 +187,12 @@ def ignore_own_wandb_calls(node: dict[str, Any]) -> None:
         wandb.init(mode="disabled")
 
 
-def tags_in_environment() -> list[str]:
-    """W&B would drop these in favour of ours."""
-    return [tag for tag in os.environ.get("WANDB_TAGS", "").split(",") if tag]
+def all_tags(tags: list[str | int]) -> list[str]:
+    """W&B would drop those of WANDB_TAGS in favour of ours."""
+    texts = [str(tag) for tag in tags]
+    if os.environ.get("WANDB_TAGS"):
+        texts += checked("WANDB_TAGS", os.environ["WANDB_TAGS"].split(","), list[Tag])
+    return list(dict.fromkeys(texts))
 
 
 def client_settings() -> dict[str, Any]:

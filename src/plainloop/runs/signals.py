@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from plainloop.base.guest import IS_GUEST
+
 
 def _stop_signals() -> list[signal.Signals]:
     numbers = [signal.SIGINT, signal.SIGTERM]
@@ -36,6 +38,8 @@ def stop_requests(before_quitting: Callable[[], object] = lambda: None) -> Itera
     def note(number: int, frame: FrameType | None) -> None:
         if number == signal.SIGINT and number in received:
             before_quitting()
+            if IS_GUEST.get():
+                raise KeyboardInterrupt
             os._exit(130)  # safe: every file is replaced in one step
         received.append(number)
 

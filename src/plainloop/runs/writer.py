@@ -40,6 +40,7 @@ class Writer:
         lineage.update()
         origin, diff = provenance(job, state.device, lineage.code)
         facts = self._facts(origin, earlier)
+        facts["parameters"] = sum(parameter.numel() for parameter in state.model.parameters())
         rows = self._rows_up_to(checkpoint) if checkpoint else []
         self.logger = self._start_logger(facts, state.device.precision)
         self.result = describe(job, **facts)

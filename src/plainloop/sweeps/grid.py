@@ -79,7 +79,8 @@ def _values(override: Override) -> list[str]:
 
 def _refuse_too_many_jobs(overrides: list[Override]) -> None:
     job_count = 1
-    for override in overrides:
+    by_key = {override.get_key_element(): override for override in overrides}
+    for override in by_key.values():
         if override.is_discrete_sweep():
             values = list(islice(override.sweep_iterator(), MAX_JOBS + 1))  # a whole range may not fit in memory
             job_count *= len(values)

@@ -1,5 +1,6 @@
 """Any launcher of Hydra's own, such as `hydra/launcher=basic`."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -70,7 +71,9 @@ def _run_in_turn(jobs: Iterator[Job], on_start: Callable[[Job], None]) -> Iterat
 def _run_job_of(batch: list[Job], config: DictConfig) -> Outcome:
     """Hydra has just composed `config` again. It is ignored, because a YAML file may have been edited since launch."""
     number = int(HydraConfig.get().job.num)
-    return worker.run(batch[number])
+    job = batch[number]
+    os.chdir(job.typed_in)  # with hydra.job.chdir, the launcher has entered a folder that a refused job removes
+    return worker.run(job)
 
 
 def _remove_folder_if_empty(job_return: JobReturn) -> None:

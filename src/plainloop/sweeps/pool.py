@@ -166,7 +166,9 @@ class Launcher(JobLauncher):
         job.config["device"]["threads"] = _threads(job)
         gpu = slot % self.device_count
         try:
-            future = self._process(slot, job).executor.submit(worker.run, job, gpu, WandbLogger.server_down)
+            executor = self._process(slot, job).executor
+            executor.submit(worker.set_standard_input, has_terminal=len(self.slots) == 1)
+            future = executor.submit(worker.run, job, gpu, WandbLogger.server_down)
         except BrokenProcessPool:  # this slot's process has died
             del self.processes[slot]
             self._start(job, slot)

@@ -57,9 +57,17 @@ def _log_leaderboard(logger: WandbLogger, comparison: Comparison) -> None:
     rows = []
     for record in comparison.records:
         # A column of a W&B table has one type, and a swept key's values may have several.
-        rows.append([str(value) if key in comparison.keys else value for key, value in record.items()])
+        rows.append([str(value) if _is_key(name, comparison) else value for name, value in record.items()])
     table = wandb.Table(columns=list(comparison.records[0]), data=rows)
     logger.log({"leaderboard": table})
+    remarks = [remark for table in comparison.tables for remark in table.remarks]
+    logger.run.notes = "\n".join([*remarks, *comparison.notes])
+
+
+def _is_key(column: str, comparison: Comparison) -> bool:
+    if column.startswith("config."):
+        return True
+    return column in comparison.keys and f"config.{column}" not in comparison.records[0]
 
 
 def _link_runs(runs: list[Path], wandb_folder: Path) -> None:

@@ -35,7 +35,7 @@ def launching(config: DictConfig, folder: Path, make_launcher: Callable[[], JobL
             completed = True
         except KeyboardInterrupt:
             advice = how_to_continue(config, folder)
-            raise Interrupted(f"Interrupted; running jobs are saved. To continue, {advice}") from None
+            raise Interrupted(f"Interrupted. To continue from the jobs' last checkpoints, {advice}") from None
         finally:
             launcher.close(stop_jobs=not completed)
 
@@ -70,6 +70,7 @@ def require_none_interrupted(view: View, config: DictConfig, folder: Path) -> No
 
 def compare_and_publish(run_folders: list[Path], sweep_folder: Path, first_job: Job, view: View) -> "Comparison":
     # These import NumPy and SciPy, which the first job should not have to wait for.
+    from plainloop.reports.columns import Request
     from plainloop.reports.compare import compare
     from plainloop.sweeps.publish import publish
 
@@ -78,6 +79,6 @@ def compare_and_publish(run_folders: list[Path], sweep_folder: Path, first_job: 
         raise SweepFailed(
             f"{refused} folders hold runs on other data, so there is no leaderboard. Choose another name."
         )
-    comparison = compare(run_folders, sweep_folder, first_job.config_dirs)
+    comparison = compare(run_folders, sweep_folder, first_job.config_dirs, Request())
     publish(comparison, sweep_folder, first_job.config["logger"])
     return comparison

@@ -3,6 +3,7 @@
 The sweep's own process imports this file too, so whatever needs torch is imported inside a function.
 """
 
+import io
 import multiprocessing
 import os
 import signal
@@ -11,9 +12,10 @@ import threading
 import time
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, TextIO
 
 from plainloop.base.environment import environment
 from plainloop.base.errors import UserError
@@ -50,6 +52,13 @@ def same_imports() -> AbstractContextManager[None]:
     return environment(PYTHONPATH=os.pathsep.join([str(PACKAGE.parent), *sys.path]))
 
 
+class SharedTerminal(io.StringIO):
+    """A worker's standard input, where several would read the same keys. The debugger reads it, and so does input()."""
+
+    def readline(self, size: int | None = -1, /) -> NoReturn:
+        raise UserError("This job has no terminal for breakpoint() or input(). Add hydra.launcher.workers=1.")
+
+
 def start(lifeline: Connection, variables: dict[str, str]) -> None:
     """`variables` are set before anything reads them: CUDA_VISIBLE_DEVICES counts only until CUDA has started."""
     os.environ.update(variables)
@@ -70,6 +79,16 @@ def _exit_once_closed(lifeline: Connection) -> None:
     while True:  # the first signal saves a running job; one of the next finds the worker idle
         signal.raise_signal(signal.SIGTERM)
         time.sleep(0.5)
+
+
+def set_standard_input(has_terminal: bool) -> None:
+    sys.stdin = _real_standard_input() if has_terminal else SharedTerminal()
+
+
+@cache
+def _real_standard_input() -> TextIO:
+    """multiprocessing has put an empty file in its place, but it is still open, under the number 0."""
+    return os.fdopen(0, closefd=False)
 
 
 def stop() -> None:

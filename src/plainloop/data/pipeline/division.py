@@ -8,7 +8,7 @@ import numpy as np
 from plainloop.base.errors import UserError, listed
 from plainloop.base.settings import Splitting, Task
 from plainloop.data.pipeline.copies import copy_hashes
-from plainloop.data.pipeline.splits import Splitter, TimeSplitter, units_of
+from plainloop.data.pipeline.splits import Splitter, TimeSplitter, nested_part, units_of
 from plainloop.data.pipeline.stores import DatasetStore
 from plainloop.data.pipeline.targets import Targets, strata_of
 from plainloop.data.source import UNKNOWN, Source
@@ -21,6 +21,7 @@ class Division:
     strata: np.ndarray
     copy_hashes: np.ndarray  # equal for copies of a sample
     notes: list[str]
+    whole_train: np.ndarray  # the training split before data.train_size takes its part
 
 
 def divide(
@@ -39,7 +40,7 @@ def divide(
     if rule == 1:  # only to open a run of release 0.2.0, which stored its split's fingerprint but not its rows
         old_strata = np.zeros_like(strata) if task == "other" else strata
         rows = Splitter(old_strata, units_of(hashes, source.groups), settings, tries=1).split(pool, source.given)
-        return Division(rows, pool, strata, copies, notes=[])
+        return Division(rows, pool, strata, copies, notes=[], whole_train=rows["train"])
 
     _require_clean_samples(source, settings)
     copy_ids = units_of(copies, groups=None)
@@ -59,7 +60,10 @@ def divide(
     if not source.official:
         for what, ids in kinds_of_overlap.items():
             notes += _leave_out_overlap(source, rows, ids, what, can_leave_out=not is_stream)
-    return Division(rows, pool, strata, copies, notes)
+    whole_train = rows["train"]
+    if settings.train_size is not None:
+        rows["train"] = nested_part(whole_train, strata, settings.train_size, settings.split_seed)
+    return Division(rows, pool, strata, copies, notes, whole_train)
 
 
 def _columns(source: Source) -> Iterable[np.ndarray] | None:
@@ -71,6 +75,8 @@ def _columns(source: Source) -> Iterable[np.ndarray] | None:
 
 
 def _without_splitting(settings: Splitting, source: Source) -> Splitting:
+    if settings.train_size is not None:
+        raise UserError("data.train_size cannot pick samples of an iterable dataset. Let that yield fewer instead.")
     if settings.val_size or settings.test_size or settings.fold is not None:
         raise UserError("An iterable dataset cannot be split. Give data.val and data.test datasets instead.")
     if "val" not in source.given:

@@ -48,8 +48,9 @@ class Prepared:
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
-        split_sizes = np.array([len(part) for part in self.rows.values()])
-        split = _digest([split_sizes, *self.rows.values()])
+        rows = self.rows | {"train": self.division.whole_train}  # runs of any data.train_size are ranked together
+        split_sizes = np.array([len(part) for part in rows.values()])
+        split = _digest([split_sizes, *rows.values()])
         return {"inputs": self.inputs_fingerprint, "targets": self.targets_fingerprint, "split": split}
 
     @property

@@ -189,6 +189,18 @@ class TimeSplitter(Splitter):
         return (counts.cumsum() - counts / 2)[time_of_row]
 
 
+def nested_part(rows: np.ndarray, strata: np.ndarray, size: float, seed: int) -> np.ndarray:
+    """A stratified part of the rows, which holds every smaller part. `size` is a count, or up to 1 a fraction."""
+    count = max(1, round(size * len(rows))) if size <= 1 else int(size)
+    if count > len(rows):
+        raise UserError(
+            f"data.train_size={size} is more than the {len(rows):,} samples of the training split. "
+            "Lower it, or use data.train_size=1.0 for all."
+        )
+    positions = _stratified_positions(rows, strata, units=np.arange(len(strata)), seed=seed)
+    return rows[positions < count]
+
+
 def _stratified_positions(rows: np.ndarray, strata: np.ndarray, units: np.ndarray, seed: int | list[int]) -> np.ndarray:
     """Shuffle the rows into a line, any stretch of which is stratified, and return each row's position on it.
 
