@@ -121,7 +121,7 @@ def test_a_frozen_backbone_sees_its_own_normalisation_and_stays_frozen(name):
 def test_a_frozen_backbone_runs_once_per_image_and_trains_the_same_head(monkeypatch):
     make_photos()
     options = "data=images data.path=photos model=pretrained model.name=timm/test_resnet.r160_in1k model.weights=false"
-    options += " model.input_size=32 data.batch_size=8 trainer.epochs=3"
+    options += " model.input_size=32 data.batch_size=8 trainer.epochs=3 device.precision=fp32"
     seen, features = [], Pretrained.features
     monkeypatch.setattr(Pretrained, "features", lambda self, x: seen.append(len(x)) or features(self, x))
     once = train(options)

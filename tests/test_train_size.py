@@ -15,7 +15,9 @@ INPUTS, LABELS = RANDOM.normal(size=(1000, 3)), RANDOM.choice(3, 1000, p=[0.6, 0
 
 
 def prepared(size, **source):
-    splitting = Splitting(size, val_size=None, test_size=None, split_seed=0, folds=5, fold=None, normalize=True)
+    splitting = Splitting(
+        val_size=None, test_size=None, split_seed=0, folds=5, fold=None, normalize=True, train_size=size
+    )
     return prepare(Source(INPUTS, LABELS, **source), "classification", splitting)
 
 

@@ -62,10 +62,10 @@ class Trainer(RunSettings):
 
 @dataclass(frozen=True)
 class Splitting:
-    train_size: PositiveInt | Fraction | None
     val_size: NonNegativeInt | BelowOne | None
     test_size: NonNegativeInt | BelowOne | None
     split_seed: Seed
     folds: Annotated[int, Field(ge=2)]
     fold: NonNegativeInt | None
     normalize: bool
+    train_size: PositiveInt | Fraction | None = None
