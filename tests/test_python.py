@@ -41,6 +41,7 @@ def process_state():
         "random": [random.getstate(), repr(np.random.get_state()[1].tolist()), torch.get_rng_state().tolist()],
         "torch": [torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()],
         "system": [dict(os.environ), os.getcwd(), list(sys.path), sys.stdout, signal.getsignal(signal.SIGINT)],
+        "hooks": [sys.exit, sys.excepthook, torch.is_grad_enabled()],
         "garbage": [gc.isenabled(), gc.get_freeze_count() > 0],
         "logging": [logging.root.level, list(logging.root.handlers)],
         "hydra": [HydraConfig.instance().cfg, hydra.version.getbase(), hydra.compose(overrides=["+mine=1"])],
@@ -55,7 +56,7 @@ def test_it_leaves_the_process_as_it_was(fault, monkeypatch):
     monkeypatch.delenv("WANDB_SILENT", raising=False)
     write("mine/conf/loop/mine.yaml", "_target_: my_loop.fit"), write("mine/my_loop.py", TEXTBOOK)
     options = "logger=wandb device.threads=2 device.deterministic=true hydra.job.chdir=true +hydra.job.env_set.A=b"
-    with hydra.initialize(version_base="1.2"):
+    with hydra.initialize(version_base="1.2"), torch.no_grad():
         before = process_state()
         try:
             assert call(f"{options} loop=mine {fault} --config-dir mine/conf")["status"] == "finished" and not fault

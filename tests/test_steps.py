@@ -181,3 +181,10 @@ def test_the_interval_that_a_scheduler_has_by_default(options, interval):
     run = train(f"{options} model.hidden=[] trainer.max_batches=2 trainer.log_every_steps=1")
     assert f"moved each {interval}" in (run / "train.log").read_text()
     assert (rates(run)[0] != rates(run)[1]) == (interval == "step")
+
+
+@pytest.mark.parametrize("length", ["trainer.max_steps=10", "trainer.max_steps=4 scheduler.pct_start=0.25"])
+def test_a_cycle_that_rises_for_exactly_one_step_starts_at_its_peak(length):
+    run = train(f"scheduler=linear optimizer.lr=0.1 trainer.log_every_steps=1 {length}")
+    rates = [row["batch/lr"] for row in rows(run, "batch/lr")]
+    assert rates[0] == pytest.approx(0.1, rel=1e-4) and rates == sorted(rates, reverse=True)

@@ -41,7 +41,7 @@ def test_parts_are_nested_and_stratified_and_only_they_are_fitted_on(source):
 def test_a_sweep_over_sizes_is_one_table():
     command(f"train -m {words('hydra/launcher=basic data.train_size=20,200,1.0', 'curve')}")
     table = read_csv("outputs/curve/comparison.csv")
-    assert [(row["rank"], row["data.train_size"]) for row in table] == [("1", "1"), ("2", "200"), ("3", "20")]
+    assert [(row["rank"], row["data.train_size"]) for row in table] == [("1", "1168"), ("2", "200"), ("3", "20")]
     (run,) = Path("outputs/curve").glob("data.train_size=200,*")
     assert result(run)["samples"] == {"train": 200, "val": 270, "test": 359}
     assert checkpoint(run)["progress"]["step"] == 2 * 7

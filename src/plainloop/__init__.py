@@ -16,11 +16,11 @@ watch_imports()  # first of all, so that a run can record the code that it reall
 __all__ = ["Diverged", "UserError", "load", "results", "train"]
 
 
-def train(*overrides: str) -> dict[str, Any]:
+def train(*overrides: str | Path) -> dict[str, Any]:
     """Train in this process, as `plainloop train OVERRIDES` does, and return the content of the run's result.json."""
     from plainloop.cli.in_process import train_in_process  # only now, because it imports torch
 
-    return train_in_process(list(overrides))
+    return train_in_process([str(word) if isinstance(word, Path) else word for word in overrides])
 
 
 def results(folder: str | Path, config_dir: str | None = None) -> list[dict[str, Any]]:

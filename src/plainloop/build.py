@@ -19,7 +19,7 @@ from plainloop.base.imports import quick_imports
 from plainloop.base.randomness import seed_everything
 from plainloop.base.settings import Trainer
 from plainloop.config.checks import SUPPLIED, loss_key, loss_takes_weight, node_of, scheduler_interval
-from plainloop.config.defaults import Config
+from plainloop.config.defaults import UNSET, Config
 from plainloop.config.instantiate import arguments, build, derives_from, is_node, target_of, targets_in
 from plainloop.data.pipeline.batches import Data
 from plainloop.data.pipeline.prepare import Prepared
@@ -185,6 +185,12 @@ def make_torch_scheduler(node: Config, optimizer: Optimizer, moves: int, trainer
             for inner, stretch in zip(node["schedulers"], stretches)
         ]
         node = node | {"schedulers": None}
+
+    if derives_from(target_of("scheduler", node), OneCycleLR):
+        total_steps = moves if node.get("total_steps") in UNSET else node["total_steps"]
+        rising_steps = node.get("pct_start", 0) * total_steps
+        if rising_steps == 1:  # torch would divide by zero
+            node = node | {"pct_start": node["pct_start"] * 0.999999}
 
     with refusing_bad_values("scheduler"):
         scheduler = build("scheduler", node, **supplied)

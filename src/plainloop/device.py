@@ -210,7 +210,9 @@ def keep_freed_memory(keep: bool) -> None:
 
 @contextmanager
 def keeping_process_settings() -> Iterator[None]:
-    """Afterwards, undo `Device.configure_process` and the seeding of every generator."""
+    """Give the block torch's usual settings. Afterwards, undo `Device.configure_process` and any seeding."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
     threads = torch.get_num_threads()
     deterministic = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
@@ -218,9 +220,15 @@ def keeping_process_settings() -> Iterator[None]:
     accelerators = [] if kind == "cpu" else range(torch.get_device_module(kind).device_count())
     backward_threads = torch.autograd.set_multithreading_enabled(torch.autograd.is_multithreading_enabled())
     try:
-        with keeping_random_state(), torch.random.fork_rng(accelerators, device_type=kind), backward_threads:
+        with (
+            keeping_random_state(),
+            torch.random.fork_rng(accelerators, device_type=kind),
+            backward_threads,
+            torch.enable_grad(),
+        ):
             yield
     finally:
+        torch.set_default_dtype(dtype)
         torch.set_num_threads(threads)
         if deterministic or torch.are_deterministic_algorithms_enabled():
             torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)

@@ -4,6 +4,7 @@ Muon (Jordan et al., 2024) replaces a matrix's momentum with the nearest orthogo
 as large a step as common ones. Each step is scaled to the size of AdamW's (Liu et al., 2025), so one rate serves both.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -45,28 +46,38 @@ class Muon(Optimizer):
                 loss = closure()
         for group in self.param_groups:
             others = []
+            by_shape = defaultdict(list)
             for parameter in group["params"]:
                 if parameter.grad is None:
                     continue
                 if parameter in self.matrices or parameter in self.kernels:
-                    self._muon_step(parameter, parameter.grad, group)
+                    by_shape[parameter.shape, parameter in self.kernels].append(parameter)
                 else:
                     others.append(parameter)
+            for parameters in by_shape.values():
+                self._muon_step(parameters, group)
             self._adamw_step(others, group)
         return loss
 
-    def _muon_step(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+    def _muon_step(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
+        """They have one shape, so that they can be made orthogonal in one batch."""
+        directions = torch.stack([self._direction(parameter, group["momentum"]) for parameter in parameters])
+        if parameters[0] in self.kernels:
+            directions = directions.flatten(2)  # a row for each output channel
+
+        step_size = group["lr"] * ADAM_STEP_SIZE * max(directions.shape[-2:]) ** 0.5
+        for parameter, update in zip(parameters, orthogonalized(directions)):
+            parameter.mul_(1 - group["lr"] * group["weight_decay"])
+            parameter.sub_(update.reshape(parameter.shape), alpha=step_size)
+
+    def _direction(self, parameter: Tensor, momentum: float) -> Tensor:
+        gradient = parameter.grad
+        assert gradient is not None
         state = self.state[parameter]
         if not state:
             state["momentum_buffer"] = torch.zeros_like(parameter)
-        state["momentum_buffer"].lerp_(gradient, 1 - group["momentum"])
-        direction = gradient.lerp(state["momentum_buffer"], group["momentum"])  # Nesterov's look ahead
-        if parameter in self.kernels:
-            direction = direction.flatten(1)
-
-        step_size = group["lr"] * ADAM_STEP_SIZE * max(direction.shape[-2:]) ** 0.5
-        parameter.mul_(1 - group["lr"] * group["weight_decay"])
-        parameter.sub_(orthogonalized(direction).reshape(parameter.shape), alpha=step_size)
+        state["momentum_buffer"].lerp_(gradient, 1 - momentum)
+        return gradient.lerp(state["momentum_buffer"], momentum)  # Nesterov's look ahead
 
     def _adamw_step(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
         states = [self.state[parameter] for parameter in parameters]

@@ -54,6 +54,8 @@ def _check(overrides: list[str]) -> None:
 @contextmanager
 def _keeping_environment() -> Iterator[None]:
     before = dict(os.environ)
+    exit_function = sys.exit  # W&B replaces these two
+    exception_hook = sys.excepthook
     try:
         yield
     finally:
@@ -62,6 +64,8 @@ def _keeping_environment() -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+        sys.exit = exit_function
+        sys.excepthook = exception_hook
 
 
 @contextmanager

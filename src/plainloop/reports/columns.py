@@ -28,9 +28,13 @@ class ScoreColumn:
 
 @dataclass
 class DifferenceColumn:
-    name: str
+    metric: str
     gaps: list[Gap | None]  # for each setting of the board
     baseline: Setting
+
+    @property
+    def name(self) -> str:
+        return f"{self.metric} vs baseline"
 
 
 @dataclass
@@ -84,7 +88,7 @@ def columns_of(board: Board, request: Request, keys: list[str]) -> Columns:
     differences = []
     for name in compared:
         gaps = [_difference(setting, baseline, name) for setting in board.settings]
-        differences.append(DifferenceColumn(f"{name} vs baseline", gaps, baseline))
+        differences.append(DifferenceColumn(name, gaps, baseline))
     return Columns(scores, differences)
 
 

@@ -29,7 +29,7 @@ class Comparison:
     boards: list[Board]
     keys: list[str]  # those that tell the settings apart
     tables: list[Table]  # one for each board
-    paper_tables: list[str]  # likewise
+    paper_tables: list[str]  # one for each that has results
     records: list[dict[str, Any]]  # the rows of comparison.csv, all with the same columns
     notes: list[str]
 
@@ -65,7 +65,8 @@ def _read_and_rank(folders: Sequence[Path], config_dirs: Sequence[Path], request
     for board in boards:
         asked = columns_of(board, request, keys)
         tables.append(make_table(board, keys, asked))
-        paper_tables.append(paper_table(board, keys, asked))
+        if board.has_results:
+            paper_tables.append(paper_table(board, keys, asked))
         records += make_records(board, keys, asked)
     empty_record = dict.fromkeys(name for record in records for name in record)
     records = [empty_record | record for record in records]

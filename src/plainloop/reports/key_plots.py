@@ -23,7 +23,7 @@ def draw_against_key(axes: "Axes", settings: list[Setting], metric: str, key: st
     settings = [setting for setting in settings if key in setting.values]
     is_numeric = _is_numeric(key, settings)
     groups = _grouped(settings, other_keys)
-    are_lines = len(groups) <= MAX_LINES and len(groups) < len(settings)
+    are_lines = len(groups) <= MAX_LINES
     if not are_lines:  # as after a search, where every key differs at once
         groups = _grouped(settings, [other for other in other_keys if not _is_numeric(other, settings)])
     if len(groups) > MAX_LINES:
@@ -83,14 +83,16 @@ def fills_a_grid(settings: list[Setting], row_key: str, column_key: str) -> bool
     row_count = len(_sorted_values(row_key, settings))
     column_count = len(_sorted_values(column_key, settings))
     cells = {(setting.values[row_key], setting.values[column_key]) for setting in settings}
-    return max(row_count, column_count) <= MAX_GRID_SIDE and len(cells) > row_count * column_count / 2
+    if min(row_count, column_count) < 2 or max(row_count, column_count) > MAX_GRID_SIDE:
+        return False
+    return len(cells) > row_count * column_count / 2
 
 
 def draw_heat_map(axes: "Axes", settings: list[Setting], board: Board, row_key: str, column_key: str) -> None:
     rows = _sorted_values(row_key, settings)
     columns = _sorted_values(column_key, settings)
     means = np.full((len(rows), len(columns)), np.nan)
-    for setting in reversed(settings):  # where several share a cell, the best comes last and stays
+    for setting in settings:
         means[rows.index(setting.values[row_key]), columns.index(setting.values[column_key])] = setting.scores.mean()
 
     colours = "viridis" if board.higher_is_better else "viridis_r"

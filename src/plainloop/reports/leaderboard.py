@@ -109,6 +109,14 @@ class Board:
     settings: list[Setting]
     higher_is_better: bool = False
 
+    @property
+    def has_results(self) -> bool:
+        return any(setting.finished for setting in self.settings)
+
+
+def varying_keys(keys: list[str], settings: list[Setting]) -> list[str]:
+    return [key for key in keys if len({repr(setting.values.get(key)) for setting in settings}) > 1]
+
 
 def find_runs(folders: Sequence[Path], config_dirs: Sequence[Path], notes: list[str]) -> list[Run]:
     """The runs in and below `folders`. One that cannot be read is left out, with a line added to `notes`."""

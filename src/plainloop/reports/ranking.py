@@ -18,12 +18,12 @@ class Scoring:
 
 
 def make_boards(settings: list[Setting]) -> list[Board]:
-    """The boards with a ranking come first, and among those the largest."""
+    """The boards with results and a ranking come first, and among those the largest."""
     groups = defaultdict(list)
     for setting in settings:
         groups[_scoring(setting)].append(setting)
     boards = [_board(scoring, members) for scoring, members in groups.items()]
-    return sorted(boards, key=lambda board: (board.monitor is None, -len(board.settings)))
+    return sorted(boards, key=lambda board: (not board.has_results, board.monitor is None, -len(board.settings)))
 
 
 def _scoring(setting: Setting) -> Scoring:

@@ -15,7 +15,8 @@ FINGERPRINTS = {  # a hash gets a column only where no key of these beginnings e
 
 
 def keys_to_show(settings: list[Setting], notes: list[str]) -> list[str]:
-    """Also shortens the paths among their values, and adds to `notes` why runs were kept apart."""
+    """Also rewrites some of their values for display, and adds to `notes` why runs were kept apart."""
+    _count_training_samples(settings)
     merged: dict[str, Any] = {}
     for setting in settings:
         merged.update(setting.values)
@@ -24,7 +25,7 @@ def keys_to_show(settings: list[Setting], notes: list[str]) -> list[str]:
     for fingerprint, beginnings in FINGERPRINTS.items():
         if fingerprint not in keys:
             continue
-        if follows_from(fingerprint, [key for key in keys if key.startswith(beginnings)], settings):
+        if _follows_from(fingerprint, [key for key in keys if key.startswith(beginnings)], settings):
             keys.remove(fingerprint)
     for key in keys:
         _shorten_paths(key, settings)
@@ -33,7 +34,16 @@ def keys_to_show(settings: list[Setting], notes: list[str]) -> list[str]:
     return keys
 
 
-def follows_from(key: str, other_keys: list[str], settings: list[Setting]) -> bool:
+def _count_training_samples(settings: list[Setting]) -> None:
+    """data.train_size may be a count, a fraction or null, which only as counts can be put on one axis."""
+    if all(setting.values.get("data.train_size") is None for setting in settings):
+        return
+    for setting in settings:
+        if setting.finished:
+            setting.values["data.train_size"] = setting.finished[0].result["samples"]["train"]
+
+
+def _follows_from(key: str, other_keys: list[str], settings: list[Setting]) -> bool:
     """Whether settings that agree on the other keys agree on this one."""
     values = defaultdict(set)
     for setting in settings:

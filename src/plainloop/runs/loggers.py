@@ -1,5 +1,6 @@
 """Mirror a run to Weights & Biases. The local files are the record, so W&B can never cost a run."""
 
+import html
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -31,6 +32,9 @@ class NoLogger:
         pass
 
     def log_image(self, name: str, path: Path, step: int) -> None:
+        pass
+
+    def log_text(self, name: str, text: str, step: int) -> None:
         pass
 
     def log_histogram(self, name: str, counts: "np.ndarray", edges: "np.ndarray", step: int) -> None:
@@ -116,6 +120,13 @@ class WandbLogger(NoLogger):
 
         with self._noting_trouble():
             self.log({"step": step, f"pictures/{name}": wandb.Image(str(path))})
+
+    def log_text(self, name: str, text: str, step: int) -> None:
+        import wandb
+
+        page = f"<pre>{html.escape(text)}</pre>"
+        with self._noting_trouble():
+            self.log({"step": step, f"texts/{name}": wandb.Html(page, data_is_not_path=True)})
 
     def log_histogram(self, name: str, counts: "np.ndarray", edges: "np.ndarray", step: int) -> None:
         import wandb

@@ -1,4 +1,4 @@
-"""The files behind `run.log_images` and `run.log_histogram`."""
+"""The files behind `run.log_images`, `run.log_text` and `run.log_histogram`."""
 
 import io
 import json
@@ -41,6 +41,10 @@ def save_images(folder: Path, name: str, step: int, images: Tensor | np.ndarray)
     path = _path(folder / "pictures", name, step, ".png")
     write_atomic(path, picture.getvalue())
     return path
+
+
+def save_text(folder: Path, name: str, step: int, text: str) -> None:
+    write_atomic(_path(folder / "texts", name, step, ".txt"), text)
 
 
 def save_histogram(folder: Path, name: str, step: int, values: Tensor | np.ndarray) -> tuple[np.ndarray, np.ndarray]:

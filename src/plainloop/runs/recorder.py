@@ -114,6 +114,10 @@ class Recorder:
         if self.writer and not self.checkpoint:
             self.writer.log_images(name, images)
 
+    def log_text(self, name: str, text: str) -> None:
+        if self.writer and not self.checkpoint:
+            self.writer.log_text(name, text)
+
     def log_histogram(self, name: str, values: Tensor | np.ndarray) -> None:
         if self.writer and not self.checkpoint:
             self.writer.log_histogram(name, values)

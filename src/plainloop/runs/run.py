@@ -124,6 +124,11 @@ class Run:
         for name, value in images.items():
             self._recorder.log_images(name, value)
 
+    def log_text(self, **texts: str) -> None:
+        """Each text is shown, and goes to the folder's texts/ and to W&B."""
+        for name, text in texts.items():
+            self._recorder.log_text(name, str(text))
+
     def log_histogram(self, **tensors: Tensor | np.ndarray) -> None:
         """The values become a histogram, in the folder's histograms/ and in W&B."""
         for name, value in tensors.items():

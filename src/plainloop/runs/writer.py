@@ -1,7 +1,9 @@
 """Write a run's record: result.json, metrics.jsonl, pictures, curves.png, train.log and the W&B mirror."""
 
 import os
+import re
 import secrets
+import textwrap
 import time
 from contextlib import suppress
 from typing import Any
@@ -183,6 +185,12 @@ class Writer:
     def log_images(self, name: str, images: Tensor | np.ndarray) -> None:
         path = pictures.save_images(self.folder, name, self.progress.step, images)
         self.logger.log_image(name, path, self.progress.step)
+
+    def log_text(self, name: str, text: str) -> None:
+        pictures.save_text(self.folder, name, self.progress.step, text)
+        printable = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)  # a terminal would obey the others
+        self.console.say(f"{name}:\n{textwrap.indent(printable, '  ')}")
+        self.logger.log_text(name, text, self.progress.step)
 
     def log_histogram(self, name: str, values: Tensor | np.ndarray) -> None:
         counts, edges = pictures.save_histogram(self.folder, name, self.progress.step, values)
