@@ -22,11 +22,6 @@ def mnist(arguments):
         row(name, *scores(f"experiment={name}", "seed=range(5)"))
 
 
-def fashion(arguments):
-    """Three seeds."""
-    row("fashion_cnn", *scores("experiment=fashion_cnn", "seed=0,1,2"))
-
-
 def precision(arguments):
     """Five seeds at float32 and at bfloat16, which precision=auto picks for these where the hardware has it."""
     works = ["data=mnist trainer.epochs=5", "data=fashion_mnist trainer.epochs=5", "experiment=mnist_fast"]
@@ -42,4 +37,4 @@ def photos(arguments):
 
 
 if __name__ == "__main__":
-    main({part.__name__: part for part in (mnist, fashion, precision, photos)}, photos="photos")
+    main({part.__name__: part for part in (mnist, precision, photos)}, photos="photos")

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import shortcuts
 import warm_python
+from hydra.core.hydra_config import HydraConfig
 
 for name in [
     name for name in os.environ if name.startswith(("WANDB_", "PLAINLOOP_")) or name.lower().endswith("_proxy")
@@ -72,6 +73,7 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PLAINLOOP_CACHE", str(tmp_path / "cache"))
     yield
+    HydraConfig.instance().cfg = None  # a sweep in this process leaves its own
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]

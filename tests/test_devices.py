@@ -45,6 +45,12 @@ CASES = {  # the options, and what to predict
     ),
     "mnist-fast_cnn": ("data=mnist data.root=data model=fast_cnn augment=cutmix loss.weight=balanced", "grey.npy"),
     "fashion-cnn": ("data=fashion_mnist data.root=data model=cnn model.channels=[4] optimizer=muon", "grey.npy"),
+    "fashion-whitened": ("data=fashion_mnist data.root=data model=whitened_cnn model.width=2", "grey.npy"),
+    "gpt": (
+        "experiment=shakespeare data.path=text.txt data.context=6 data.test_size=0.2 model.width=8 scheduler=none "
+        "trainer.max_steps=null trainer.val_every_steps=null loop.sample_length=3",
+        None,
+    ),
     "cifar": (f"data=cifar10 data.root=data data._target_=own.cifar10 {TINY} augment=flip", "cifar.npy"),
     "images-resnet": (
         "data=images data.path=photos data.size=16 model=resnet model.depth=8 model.width=4 augment=crop_flip",
@@ -136,7 +142,7 @@ def make_inputs():
 @pytest.mark.parametrize("case", CASES)
 def test_train_resume_evaluate_and_predict(case, elsewhere, fake_cifar):
     options, inputs = CASES[case]
-    make_inputs(), fake_cifar("data")
+    make_inputs(), fake_cifar("data"), write("text.txt", " ".join(map(str, range(200))))
     own = (
         f"--config-dir {(ROOT / 'examples' / case / 'conf').as_posix()}" if (ROOT / "examples" / case).exists() else ""
     )

@@ -1,5 +1,6 @@
 """Each example, unedited, survives a kill, two ranks and fp16, and does what it is for."""
 
+import math
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,9 @@ from helpers import (
     write,
 )
 from PIL import Image
+from torch.nn.functional import cross_entropy
+
+import plainloop
 
 EXAMPLES = {
     "distillation": "loop=distillation loop.teacher=outputs/teacher model.hidden=[16] model.dropout=0.1 augment=crop",
@@ -116,3 +120,42 @@ def test_the_gan_nears_the_data_draws_each_epoch_and_reports_no_accuracy():
     assert result(run)["metrics"]["val/distance"] == min(distances) < distances[0] / 3
     assert not any("accuracy" in name or "test" in name for name in result(run)["metrics"])
     assert [Image.open(path).size for path in run.glob("pictures/samples-*.png")] == [(82, 82)] * 15
+
+
+GPT = f"--config-dir {ROOT}/examples/gpt/conf experiment=shakespeare data.path=text.txt data.context=16 model.width=16"
+
+
+def counting_text():
+    return "\n".join(f"{number} and then {number + 1}" for number in range(400))
+
+
+def test_the_gpt_learns_writes_and_is_scored_on_the_last_tenth_without_seeing_ahead():
+    write("text.txt", counting_text())
+    run = train(f"{GPT} trainer.max_steps=40 loop.sample_length=50")
+    metrics = result(run)["metrics"]
+    assert metrics["val/perplexity"] == pytest.approx(math.exp(metrics["val/loss"]), rel=1e-4)
+    assert "and then" in (run / "texts/sample-0000040.txt").read_text()
+
+    text = counting_text()
+    tokens = torch.tensor([sorted(set(text)).index(character) for character in text[int(0.9 * len(text)) :]])
+    windows = tokens.unfold(0, 17, 16)
+    model = plainloop.load(run, config_dir=f"{ROOT}/examples/gpt/conf").model
+    logits = torch.stack([model(windows[:, :end])[:, -1] for end in range(1, 17)], dim=2)  # each from its past alone
+    assert cross_entropy(logits, windows[:, 1:]).item() == pytest.approx(metrics["val/loss"], rel=1e-4)
+
+
+def test_the_gpt_survives_a_kill_on_two_ranks():
+    write("text.txt", counting_text()), write("killer.py", KILLER)
+    options = f"{GPT} trainer.max_steps=18 loop.sample_length=20 logger._target_=killer.Killer"
+    options += " trainer.log_every_steps=1 trainer.checkpoint_minutes=1e-9"
+    finish(torchrun(options, "whole"))
+    write("kill", "")
+    assert "Continuing after" in finish(torchrun(options, restarts=1))
+    assert_same_run(Path("outputs/run"), Path("outputs/whole"))
+    assert len({path.read_text() for path in Path("outputs").glob("*/texts/*.txt")}) == 1
+
+
+@pytest.mark.parametrize(("content", "message"), [("é".encode("utf-16"), "saved as UTF-8"), (b"abc", "only 3")])
+def test_a_text_that_will_not_do_is_named(content, message):
+    Path("text.txt").write_bytes(content)
+    assert message in error_of(train, GPT)

@@ -26,14 +26,14 @@ from helpers import (
 FEATURES = {
     "data": ["mnist", "images", "table", "arrays", "dataset", "stream"],
     "task": ["classes", "numbers", "labels", "other"],
-    "model": ["mlp", "cnn", "fast_cnn", "resnet", "pretrained"],
+    "model": ["mlp", "cnn", "fast_cnn", "whitened_cnn", "resnet", "pretrained"],
     "precision": ["fp32", "bf16", "fp16"],
     "compile": ["eager", "compiled"],
     "augment": ["none", "crop_flip", "mixup", "cutmix"],
     "launch": ["resume", "sweep", "torchrun"],
 }
 REFUSED = {
-    **{("table", name): "images" for name in ("cnn", "fast_cnn", "resnet", "pretrained", "crop_flip", "cutmix")},
+    **{("table", name): "images" for name in [*FEATURES["model"][1:], "crop_flip", "cutmix"]},
     **{(name, "labels"): "a 0 or 1 for each label" for name in ("mnist", "images", "table")},
     **{("other", name): "can be averaged" for name in ("mixup", "cutmix")},
     ("stream", "torchrun"): "cannot be divided among ranks",
@@ -45,6 +45,7 @@ OPTIONS = {
     "mlp": "model=mlp model.hidden=[8] model.dropout=0.1",
     "cnn": "model=cnn model.channels=[4] model.hidden=[]",
     "fast_cnn": "model=fast_cnn model.channels=[4,4] model.hidden=[8]",
+    "whitened_cnn": "model=whitened_cnn model.width=2",
     "resnet": "model=resnet model.depth=8 model.width=2",
     "pretrained": "model=pretrained model.name=timm/test_resnet.r160_in1k model.weights=false model.input_size=16",
     "compiled": "device.compile=true",

@@ -86,8 +86,8 @@ from pathlib import Path
 def fail(seed):
     Path(f"pid-{os.getpid()}").touch()
     alive = [path for path in Path().glob("pid-*") if psutil.pid_exists(int(path.name[4:]))]
-    if seed == 3 or (seed == 1 and (len(alive) > 1 or not Path("tried").exists())):
-        Path("tried").touch()
+    if seed == 3 or (seed == 1 and (len(alive) > 1 or not Path("tried1").exists())):
+        Path(f"tried{seed}").touch()
         raise torch.OutOfMemoryError("CUDA out of memory")
 """
     output = finish(start(f"-m {failing_loop(crowded)} {SMALL} seed=0,1,2,3 hydra.launcher.workers=2"), 1)

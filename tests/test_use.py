@@ -81,7 +81,7 @@ def process():
     return generators, settings, list(sys.path), OmegaConf.has_resolver("job_name"), None in opened
 
 before = process()
-plainloop.load("{run}", config_dir="elsewhere/conf").predict(numpy.ones((2, 64)) * 9)
+plainloop.load("{run.as_posix()}", config_dir="elsewhere/conf").predict(numpy.ones((2, 64)) * 9)
 assert process() == before
 """
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -162,4 +162,4 @@ def test_labels_may_be_the_class_numbers_of_a_built_in_data_set():
 @pytest.mark.parametrize("typed", ["run", "outputs", "outputs/run/checkpoints/best.pt"])
 def test_a_path_near_a_run_names_the_run(typed):
     train("debug=one_batch")
-    assert error_of(command, f"evaluate run={typed}").endswith("outputs/run?\n")
+    assert error_of(command, f"evaluate run={typed}").endswith(f"{Path('outputs/run')}?\n")

@@ -66,7 +66,7 @@ def test_offline_makes_no_request_and_a_resumed_run_syncs_as_one(server):
     output, folder = command(f"train {words(options, repr('my run'))}"), Path("outputs/my run")
     assert server.received == []
     first = sorted(folder.glob("wandb/offline-run-*/*.wandb"))[0]
-    records = [json.loads(line) for line in shell(f"wandb leet inspect --json '{first}'", server).splitlines()]
+    records = [json.loads(line) for line in shell(f'wandb leet inspect --json "{first}"', server).splitlines()]
     assert [r["exit"]["exit_code"] for r in records if "exit" in r] == [130]
     assert [r["metric"]["step_metric"] for r in records if "metric" in r][0] == "step"
     sync(output, server)
@@ -101,8 +101,12 @@ def test_one_command_syncs_an_offline_sweep(server):
 @pytest.mark.draws
 def test_pictures_and_histograms_reach_the_folder_and_wandb(server):
     lines = "run.log_images(inputs=inputs); run.log_histogram(head=model.head.weight); run.validate(model)"
-    loop = own_loop(TEXTBOOK.replace("run.validate(model)", lines))
-    sync(command(f"train {words(f'logger=wandb {loop}', 'run')}"), server)
+    loop = own_loop(TEXTBOOK.replace("run.validate(model)", f"run.log_text(poem='<b>' + chr(27) + 'é'); {lines}"))
+    output = command(f"train {words(f'logger=wandb {loop}', 'run')}")
+    assert "poem:\n  <b>é" in output and Path("outputs/run/texts/poem-0000037.txt").read_text("utf-8") == "<b>\x1bé"
+    (page,) = {path.read_text("utf-8") for path in Path("outputs/run").glob("wandb/*/files/media/html/**/*.html")}
+    assert "&lt;b&gt;" in page
+    sync(output, server)
     (run,) = server.runs.values()
     assert [row["step"] for row in history(run) if row.get("pictures/inputs", {}).get("format") == "png"] == [37, 74]
     counts = json.loads(Path("outputs/run/histograms/head-0000074.json").read_text())["counts"]

@@ -1,8 +1,6 @@
 """The evaluation report: one HTML page that needs no other file."""
 
 import io
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,28 +14,14 @@ from sklearn.calibration import calibration_curve
 
 from plainloop.data.spec import Spec
 from plainloop.metrics import ClassCounts
-from plainloop.reports.details import MISTAKES, ClassDetails, Details, LabelDetails, NumberDetails
+from plainloop.reports.details import MISTAKES, ClassDetails, LabelDetails, NumberDetails
+from plainloop.reports.scored import Scored
 from plainloop.reports.text import html_image, html_page, html_table, plot_text, tag
 from plainloop.runs.curves import curves_png, png
 from plainloop.runs.files import read_metrics
-from plainloop.runs.scores import Evaluation
 
 LABELLED_CLASSES = 30
 LISTED_CLASSES = 200
-
-
-@dataclass
-class Scored:
-    title: str
-    split: str
-    evaluation: Evaluation
-    details: Details | None
-    name_of: Callable[[int], str]  # a sample's name, by its place in the split
-    pictures_of: Callable[[list[int]], dict[int, np.ndarray]]
-    metrics: dict[str, float] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.metrics = {f"{self.split}/{name}": value for name, value in self.evaluation.scores.items()}
 
 
 def report(scored: Scored, spec: Spec, folder: Path, result: dict[str, Any]) -> str:

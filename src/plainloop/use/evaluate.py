@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from plainloop.base.errors import UserError
+from plainloop.base.imports import quick_imports
 from plainloop.build import make_criterion
 from plainloop.config.runtime import hydra_runtime
 from plainloop.data.pipeline.division import sample_name
@@ -16,7 +17,7 @@ from plainloop.device import without_tf32
 from plainloop.loop import evaluate
 from plainloop.losses import NoLoss
 from plainloop.reports.details import details_for
-from plainloop.reports.evaluation import Scored, report
+from plainloop.reports.scored import Scored
 from plainloop.runs import files
 from plainloop.runs.console import format_metrics
 from plainloop.runs.folder import same_data, shown
@@ -35,13 +36,20 @@ def evaluate_run(trained: Trained, source: Path | None, output: Path | None) -> 
         else:
             scored = _own_split(trained)
             name = "evaluation"
+    print(f"{scored.title}\n{format_metrics(scored.metrics)}", flush=True)
+    printed = set(scored.metrics)
 
+    with quick_imports():  # only now: matplotlib and scikit-learn take longer to import than most scoring takes
+        from plainloop.reports.evaluation import report
     page = output or trained.folder / f"{name}.html"
     page.parent.mkdir(parents=True, exist_ok=True)
     files.write_atomic(page, report(scored, trained.spec, trained.folder, trained.result))
     if not output:
         files.write_atomic(page.with_suffix(".json"), json.dumps(files.finite(scored.metrics), indent=2) + "\n")
-    print(f"{scored.title}\n{format_metrics(scored.metrics)}\nReport: {shown(page)}")
+    added_by_report = {name: value for name, value in scored.metrics.items() if name not in printed}
+    if added_by_report:
+        print(format_metrics(added_by_report))
+    print(f"Report: {shown(page)}")
 
 
 def _own_split(trained: Trained) -> Scored:

@@ -1,0 +1,2 @@
+_target_: language.fit_and_write
+sample_length: 300 # characters
