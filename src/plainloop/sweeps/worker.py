@@ -29,6 +29,8 @@ from plainloop.runs.identity import settings_of
 from plainloop.runs.loggers import WandbLogger
 from plainloop.runs.stored import config_with_added_keys
 
+STOPPING = threading.Lock()
+
 
 @dataclass
 class Outcome:
@@ -77,6 +79,9 @@ def _exit_once_closed(lifeline: Connection) -> None:
     with suppress(EOFError, OSError):
         lifeline.recv()
     while True:  # the first signal saves a running job; one of the next finds the worker idle
+        is_idle = signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        if is_idle:
+            stop()
         signal.raise_signal(signal.SIGTERM)
         time.sleep(0.5)
 
@@ -92,9 +97,11 @@ def _real_standard_input() -> TextIO:
 
 
 def stop() -> None:
-    wandb = sys.modules.get("wandb")
-    if wandb is not None:
-        wandb.teardown()
+    """End W&B's helper process, which on Windows would outlive this one."""
+    teardown = getattr(sys.modules.get("wandb"), "teardown", None)  # a job may be just importing it
+    with STOPPING:
+        if teardown is not None:
+            teardown()
 
 
 def checked(jobs: list[Job]) -> list[Job]:
