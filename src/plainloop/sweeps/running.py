@@ -33,6 +33,9 @@ def launching(config: DictConfig, folder: Path, make_launcher: Callable[[], JobL
         try:
             yield launcher
             completed = True
+        except SweepFailed:  # all its jobs have ended
+            completed = True
+            raise
         except KeyboardInterrupt:
             advice = how_to_continue(config, folder)
             raise Interrupted(f"Interrupted. To continue from the jobs' last checkpoints, {advice}") from None
