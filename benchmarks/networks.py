@@ -1,8 +1,11 @@
-"""The peers' networks, in plain PyTorch."""
+"""The peers' networks and their Dataset, in plain PyTorch."""
 
 from itertools import pairwise
 
+import numpy as np
+import torch
 from torch import nn
+from torch.utils.data import Dataset
 
 
 def mlp(*widths, regularised=False):
@@ -42,6 +45,24 @@ def recipe():
     return nn.Sequential(*first, nn.Conv2d(24, 32, 3), nn.MaxPool2d(2), nn.ReLU(), *mlp(800, 256))
 
 
+def segmenter():
+    return nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 10, 3, padding=1))
+
+
+class Computed(Dataset):
+    """Each image is drawn from its own seed, which stands in for decoding a file."""
+
+    def __init__(self, first, count):
+        self.numbers = range(first, first + count)
+
+    def __len__(self):
+        return len(self.numbers)
+
+    def __getitem__(self, index):
+        number = self.numbers[index]
+        return torch.from_numpy(np.random.default_rng(number).standard_normal((1, 28, 28), np.float32)), number % 10
+
+
 NETWORKS = {
     "mlp": lambda: mlp(784, 256, 128),
     "regularised": lambda: mlp(784, 256, 128, regularised=True),
@@ -51,4 +72,5 @@ NETWORKS = {
     "small_cnn": lambda: cnn(32, 3, 16, 32),
     "resnet": resnet20,
     "recipe": recipe,
+    "segmenter": segmenter,
 }

@@ -10,6 +10,7 @@ lightning  Lightning's Trainer, on the textbook's data pipeline
 ignite     Ignite's supervised trainer, on the textbook's data pipeline
 lightning-tensors  Lightning's Trainer, on the tuned loop's tensors
 folder     the tutorial loop over an ImageFolder, with crop and flip
+dataset    the tutorial loop over a Dataset that computes each sample
 recipe     the one-epoch MNIST recipe of tuomaso/train_mnist_fast, on tensors
 """
 
@@ -22,7 +23,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import torch
-from networks import NETWORKS
+from networks import NETWORKS, Computed
 from torch.nn.functional import cross_entropy, pad
 from torch.utils.data import DataLoader, Subset, random_split
 from torchvision import datasets, transforms
@@ -84,6 +85,12 @@ def image_folder(args):
     options = {"batch_size": args.batch, "num_workers": args.workers, "persistent_workers": args.workers > 0}
     val = DataLoader(Subset(val, order[:held_out]), **options)
     return DataLoader(Subset(train, order[held_out:]), shuffle=True, **options), val, val
+
+
+def computed(args):
+    options = {"batch_size": args.batch, "num_workers": args.workers, "persistent_workers": args.workers > 0}
+    val = DataLoader(Computed(args.samples, args.samples // 10), **options)
+    return DataLoader(Computed(0, args.samples), shuffle=True, **options), val, val
 
 
 @torch.no_grad()
@@ -172,6 +179,7 @@ PEERS = {
     "ignite": (loaders, with_ignite),
     "lightning-tensors": (tensors, with_lightning),
     "folder": (image_folder, by_hand),
+    "dataset": (computed, by_hand),
     "recipe": (tensors, one_cycle),
 }
 
@@ -183,7 +191,7 @@ def main():
     parser.add_argument("--arrays", help="an .npz file with x_train, y_train and so on, in place of Fashion-MNIST")
     parser.add_argument("--model", default="mlp", choices=NETWORKS)
     options = {"epochs": 10, "batch": 128, "runs": 1, "first-run": 0, "threads": 0, "workers": 0, "augment": 0}
-    for name, default in (options | {"device": "cpu", "precision": "fp32", "optimizer": "sgd"}).items():
+    for name, default in (options | {"samples": 0, "device": "cpu", "precision": "fp32", "optimizer": "sgd"}).items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     args = parser.parse_args()
     if args.threads:
@@ -193,6 +201,7 @@ def main():
     load, train = PEERS[args.peer]
     for run in range(args.first_run, args.first_run + args.runs):
         torch.manual_seed(run)
+        began = time.perf_counter()
         data, model = load(args), NETWORKS[args.model]().to(args.device)
         fused = True if args.peer == "tuned" and args.device == "cuda" else None
         optimizer = torch.optim.SGD(model.parameters(), 0.01 * (1 + run / 4), momentum=0.9, fused=fused)
@@ -202,7 +211,8 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             epochs = train(model, optimizer, data, folder, args)
         seconds = (time.perf_counter() - start) / args.epochs
-        print(json.dumps({"epoch_seconds": seconds, "epochs": epochs, "accuracy": accuracy(model, data[2], args)}))
+        line = {"epoch_seconds": seconds, "epochs": epochs, "accuracy": accuracy(model, data[2], args)}
+        print(json.dumps(line | {"seconds": time.perf_counter() - began}))
 
 
 if __name__ == "__main__":

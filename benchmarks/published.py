@@ -5,7 +5,6 @@ Our training seconds include validation and checkpoints. The peers' do not.
 
 import json
 import sys
-from collections import defaultdict
 from pathlib import Path
 from statistics import mean, median
 
@@ -34,21 +33,21 @@ def report(name, scores, seconds, peer_seconds=None):
 
 
 def cifar10(arguments):
-    """Three seeds of cifar10_fast. Before each, 120 steps of ResNet-20's recipe are timed and scaled up."""
+    """cifar10_fast. Before each seed, 120 steps of ResNet-20's recipe are timed and scaled up."""
     data = ["data=cifar10", f"device={arguments.device}"]
     if arguments.cifar:
         data = ["data=arrays", f"data.path={Path(arguments.cifar).absolute()}", f"device={arguments.device}"]
     resnet = ["model=resnet", "augment=crop_flip", "data.batch_size=128", "optimizer.weight_decay=1e-4"]
     timed = ["data.val_size=0", "trainer.test=false", "trainer.max_steps=140", "trainer.val_every_steps=20"]
     scores, seconds, peer_seconds = [], [], []
-    for seed in range(3):
+    for seed in range(arguments.seeds):
         _, folder = train(*data, *resnet, *timed)
         peer_seconds.append(median(epoch_seconds(folder)[1:]) / 20 * RESNET_STEPS)
-        score, own_seconds, folder = trained("test/accuracy", f"experiment={arguments.recipe}", *data, f"seed={seed}")
+        score, own_seconds, folder = trained("test/accuracy", "experiment=cifar10_fast", *data, f"seed={seed}")
         scores.append(score)
         seconds.append(own_seconds)
         row(seed, score, own_seconds, "ResNet-20", peer_seconds[-1])
-    report(arguments.recipe, scores, seconds, peer_seconds)
+    report("cifar10_fast", scores, seconds, peer_seconds)
     row("training PFLOPs", training_flops(folder) / 1e15)
 
 
@@ -62,8 +61,8 @@ def training_flops(folder):
 
 
 def fashion(arguments):
-    """Three seeds of fashion_cnn."""
-    runs = [trained("test/accuracy", "experiment=fashion_cnn", f"seed={seed}") for seed in range(3)]
+    """fashion_cnn."""
+    runs = [trained("test/accuracy", "experiment=fashion_cnn", f"seed={seed}") for seed in range(arguments.seeds)]
     scores, seconds, _ = zip(*runs)
     report("fashion_cnn", scores, seconds)
 
@@ -86,30 +85,27 @@ def shakespeare(arguments):
 
 
 def muon(arguments):
-    """Validation accuracy on Fashion-MNIST after equal training time, with each optimizer's defaults; two seeds."""
-    steps = {"mlp": 1000, "cnn": 400, "resnet": 150}  # Muon's. Adam gets as many as fit in the same time
+    """Validation accuracy on Fashion-MNIST after equal training time, with each optimizer's defaults; one seed."""
+    steps = {"mlp": 1000, "cnn": 400, "resnet": 100}  # Muon's. Adam gets as many as fit in the same time
     work = ["data=fashion_mnist", "trainer.test=false", "trainer.val_every_steps=1000000", "data.val_size=4000"]
     row("model", "schedule", "Muon", "steps", "seconds", "Adam", "steps", "seconds")
     for model, muon_steps in steps.items():
         step_seconds = {}
+        stretch = muon_steps // 10
         for optimizer in ("muon", "adam"):
-            timed = ["data.val_size=0", "trainer.max_steps=60", "trainer.val_every_steps=20"]
+            timed = ["data.val_size=0", f"trainer.max_steps={3 * stretch}", f"trainer.val_every_steps={stretch}"]
             _, folder = train(*work[:2], f"model={model}", f"optimizer={optimizer}", *timed)
-            step_seconds[optimizer] = min(epoch_seconds(folder)) / 20
+            step_seconds[optimizer] = min(epoch_seconds(folder)) / stretch
         counts = {"muon": muon_steps, "adam": round(muon_steps * step_seconds["muon"] / step_seconds["adam"])}
         for scheduler in ("none", "linear"):
-            found = defaultdict(list)
-            for seed in range(2):
-                for optimizer, count in counts.items():
-                    options = [f"optimizer={optimizer}", f"scheduler={scheduler}", f"trainer.max_steps={count}"]
-                    found[optimizer].append(trained("val/accuracy", *work, f"model={model}", *options, f"seed={seed}"))
             cells = []
-            for optimizer, runs in found.items():
-                scores, seconds, _ = zip(*runs)
-                cells += [mean(scores), counts[optimizer], mean(seconds)]
+            for optimizer, count in counts.items():
+                options = [f"optimizer={optimizer}", f"scheduler={scheduler}", f"trainer.max_steps={count}"]
+                score, seconds, _ = trained("val/accuracy", *work, f"model={model}", *options)
+                cells += [score, count, seconds]
             row(model, scheduler, *cells)
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (cifar10, fashion, shakespeare, muon)}
-    main(parts, cifar="", recipe="cifar10_fast", text="shakespeare.txt", device="cpu")
+    main(parts, seeds=3, cifar="", text="shakespeare.txt", device="cpu")

@@ -1,4 +1,5 @@
 # @package _global_
+# The settings were chosen on 5,000 held-out training images, which it now trains on too.
 defaults:
   - override /optimizer: muon
   - override /scheduler: linear
@@ -7,7 +8,7 @@ defaults:
   - override /augment: crop_flip
 
 optimizer:
-  lr: 0.015
+  lr: 0.018
   momentum: 0.7
   weight_decay: 0.3
 scheduler:
@@ -18,6 +19,6 @@ loss:
   label_smoothing: 0.2
 data:
   batch_size: 250
-  val_size: 5000
+  val_size: 0
 trainer:
-  epochs: 10
+  epochs: 18

@@ -1,28 +1,24 @@
 # @package _global_
+# 94% in minutes. The settings were chosen on 8,000 held-out training images, which it now trains on too.
 defaults:
-  - override /model: cnn
-  - override /optimizer: sgd
+  - override /optimizer: muon
+  - override /scheduler: linear
+  - override /model: whitened_cnn
   - override /data: fashion_mnist
-  - override /scheduler: one_cycle
-  - override /augment: flip
+  - override /augment: crop_flip
 
-model:
-  channels: [32, 64, 128]
-  convs_per_block: [1, 2, 2]
-  hidden: [256]
-  dropout: 0.2
 optimizer:
-  lr: 0.1
-  nesterov: true
-  weight_decay: 5e-4
+  lr: 0.01
+  momentum: 0.7
+  weight_decay: 0.15
 scheduler:
-  pct_start: 0.2
-  anneal_strategy: linear
+  pct_start: 0.05
 augment:
   crop_padding: 1
 loss:
-  label_smoothing: 0.1
+  label_smoothing: 0.2
 data:
-  val_size: 3000
+  batch_size: 200
+  val_size: 0
 trainer:
-  epochs: 16
+  epochs: 7

@@ -1,7 +1,7 @@
 # @package _global_
 # What data=table trains unless you choose another model. An optimizer or scheduler that you choose replaces the recipe's.
 defaults:
-  - override /optimizer: muon
+  - override /optimizer: table_muon
   - override /scheduler: linear
 
 model:
