@@ -14,7 +14,8 @@ import sys
 LIBRARIES = """
     numpy torch torch._dynamo torch._functorch.aot_autograd torch._inductor.compile_fx torch.distributed.run
     torch.distributed.tensor torch.distributed.fsdp torchvision timm wandb hydra pydantic.type_adapter joblib psutil
-    filelock tqdm requests matplotlib.figure matplotlib.backends.backend_agg matplotlib.backends.backend_pdf scipy.stats optuna
+    filelock tqdm requests matplotlib.figure matplotlib.backends.backend_agg
+    matplotlib.backends.backend_pdf scipy.stats optuna
 """
 PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP")
 
