@@ -1,5 +1,5 @@
 # @package _global_
-# 94% in minutes. The settings were chosen on 8,000 held-out training images, which it now trains on too.
+# About 94% in minutes. The settings were chosen on 8,000 held-out training images, which it now trains on too.
 defaults:
   - override /optimizer: muon
   - override /scheduler: linear

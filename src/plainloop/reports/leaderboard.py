@@ -4,17 +4,18 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from plainloop.base.errors import UserError
-from plainloop.config.defaults import flatten
+from plainloop.config.added_keys import with_added_keys
+from plainloop.config.defaults import Config, default_config, flatten
 from plainloop.reports.gaps import ALPHA, Gap, t_quantile
 from plainloop.runs import files
 from plainloop.runs.identity import settings_of
-from plainloop.runs.stored import config_with_added_keys
 
 COSTS = ("parameters", "seconds", "epochs")  # these are in result.json, beside the metrics
 SKIPPED_FOLDERS = ("wandb", ".venv", ".git")
@@ -123,11 +124,17 @@ def find_runs(folders: Sequence[Path], config_dirs: Sequence[Path], notes: list[
     for folder in folders:
         if not folder.is_dir():
             raise UserError(f"{folder} is not a folder. Give one that holds runs, such as outputs.")
+
+    @cache  # it reads a dozen files
+    def defaults_for(choices: tuple[tuple[str, str], ...]) -> Config:
+        return default_config(dict(choices), config_dirs)
+
     runs = []
     for folder in _run_folders(folders):
         try:
             result = files.read_result(folder)
-            config = config_with_added_keys(folder, config_dirs)
+            choices = tuple(result.get("choices", {}).items())
+            config = with_added_keys(files.read_config(folder), defaults_for(choices))
         except UserError as error:
             notes.append(f"Left out: {error}")
             continue

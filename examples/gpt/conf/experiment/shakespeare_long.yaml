@@ -15,5 +15,5 @@ optimizer:
 data:
   batch_size: 32
 trainer:
-  max_steps: 900
-  val_every_steps: 300
+  max_steps: 750
+  val_every_steps: 250
