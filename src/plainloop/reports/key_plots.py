@@ -102,7 +102,7 @@ def draw_heat_map(axes: "Axes", settings: list[Setting], board: Board, row_key: 
     axes.set_yticks(range(len(rows)), [_short(value) for value in rows])
     axes.set(xlabel=plot_text(column_key), ylabel=plot_text(row_key))
 
-    decimals = decimals_for([setting.scores for setting in settings], noise_digits=1)
+    decimals = decimals_for([setting.scores for setting in settings])
     for row, column in np.argwhere(~np.isnan(means)):
         mean = means[row, column]
         _, green, _, _ = mesh.to_rgba(mean)
