@@ -8,7 +8,7 @@ from hydra.errors import OverrideParseException
 
 from plainloop.base.errors import UserError, listed, suggest
 from plainloop.reports.gaps import Gap
-from plainloop.reports.leaderboard import COSTS, Board, Setting
+from plainloop.reports.leaderboard import COSTS, Board, Setting, varying_keys
 from plainloop.reports.ranking import noise_of
 
 
@@ -119,7 +119,7 @@ def _baseline_of(board: Board, request: Request, keys: list[str]) -> Setting | N
         if all(_has_value(setting, key, typed) for key, typed in request.baseline.items()):
             matches.append(setting)
     if len(matches) > 1:
-        undecided = [key for key in keys if len({repr(setting.values.get(key)) for setting in matches}) > 1]
+        undecided = varying_keys(keys, matches)
         example = f"{undecided[0]}={matches[0].values.get(undecided[0])}"
         raise UserError(f"baseline fits {len(matches)} settings. Add {listed(undecided)} to it, as in {example}")
     return matches[0] if matches else None
