@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import (
     FRAGILE,
     KILLED,
@@ -251,3 +252,10 @@ def test_a_folder_with_someone_elses_config_is_not_overwritten():
     write("outputs/run/config.yaml", "mine: 1")
     assert "not a run folder" in error_of(train)
     assert Path("outputs/run/config.yaml").read_text() == "mine: 1"
+
+
+@pytest.mark.parametrize("content", [torch.zeros(3), {"weight": torch.zeros(3)}])
+def test_another_programs_checkpoint_is_named(content):
+    run = train()
+    torch.save(content, run / "checkpoints/last.pt")
+    assert "last.pt is not a checkpoint of plainloop's" in error_of(train, "trainer.epochs=3")

@@ -15,7 +15,7 @@ def characters(path: str, context: PositiveInt) -> Source:
     """The last tenth of the text is for validation. No window overlaps another, or reaches across that cut."""
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
-    except (FileNotFoundError, UnicodeDecodeError) as error:
+    except (OSError, UnicodeDecodeError) as error:
         raise UserError(f"{path} cannot be read: {error}. Give a text file, saved as UTF-8.") from None
     cut = int((1 - VAL_SHARE) * len(text))
     if len(text) - cut <= context:

@@ -4,18 +4,17 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from plainloop.base.errors import UserError
-from plainloop.config.added_keys import with_added_keys
-from plainloop.config.defaults import Config, default_config, flatten
+from plainloop.config.defaults import flatten
 from plainloop.reports.gaps import ALPHA, Gap, t_quantile
 from plainloop.runs import files
 from plainloop.runs.identity import settings_of
+from plainloop.runs.stored import ComparableConfigs
 
 COSTS = ("parameters", "seconds", "epochs")  # these are in result.json, beside the metrics
 SKIPPED_FOLDERS = ("wandb", ".venv", ".git")
@@ -125,16 +124,12 @@ def find_runs(folders: Sequence[Path], config_dirs: Sequence[Path], notes: list[
         if not folder.is_dir():
             raise UserError(f"{folder} is not a folder. Give one that holds runs, such as outputs.")
 
-    @cache  # it reads a dozen files
-    def defaults_for(choices: tuple[tuple[str, str], ...]) -> Config:
-        return default_config(dict(choices), config_dirs)
-
+    configs = ComparableConfigs(config_dirs)
     runs = []
     for folder in _run_folders(folders):
         try:
             result = files.read_result(folder)
-            choices = tuple(result.get("choices", {}).items())
-            config = with_added_keys(files.read_config(folder), defaults_for(choices))
+            config = configs.read(folder)
         except UserError as error:
             notes.append(f"Left out: {error}")
             continue

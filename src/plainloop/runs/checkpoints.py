@@ -86,6 +86,8 @@ def load(folder: Path, name: str) -> dict[str, Any]:
         raise UserError(f"{path} holds Python objects, not just weights. They could run code: not opened.") from None
     except (zipfile.BadZipFile, RuntimeError, EOFError):
         raise UserError(f"{path} is truncated or damaged. {mend}") from None
+    if not isinstance(checkpoint, dict) or "progress" not in checkpoint or "data" not in checkpoint:
+        raise UserError(f"{path} is not a checkpoint of plainloop's. {mend}")
     if "added" not in checkpoint:
         _complete(checkpoint)
     if isinstance(checkpoint["data"].get("table"), str):

@@ -55,9 +55,19 @@ def stored_config(folder: Path, overrides: Sequence[str] = (), config_dir: str |
     return config
 
 
-def config_with_added_keys(folder: Path, config_dirs: Sequence[Path]) -> Config:
-    """The run's config, to compare with those of later runs. Nothing that only it names is imported."""
-    return with_added_keys(files.read_config(folder), default_config(stored_choices(folder), config_dirs))
+class ComparableConfigs:
+    """Reads runs' configs with the keys that were added since they were stored. Nothing that they name is imported."""
+
+    def __init__(self, config_dirs: Sequence[Path]) -> None:
+        self.config_dirs = config_dirs
+        self.defaults: dict[str, Config] = {}  # for each set of choices, since reading them takes a dozen files
+
+    def read(self, folder: Path) -> Config:
+        choices = files.read_result(folder).get("choices", {})
+        key = repr(choices)
+        if key not in self.defaults:
+            self.defaults[key] = default_config(choices, self.config_dirs)
+        return with_added_keys(files.read_config(folder), self.defaults[key])
 
 
 def stored_choices(folder: Path) -> dict[str, str]:

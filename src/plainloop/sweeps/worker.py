@@ -27,7 +27,7 @@ from plainloop.config.own_folder import without_folder
 from plainloop.runs.folder import earlier_result, explain, record_failure
 from plainloop.runs.identity import settings_of
 from plainloop.runs.loggers import WandbLogger
-from plainloop.runs.stored import config_with_added_keys
+from plainloop.runs.stored import ComparableConfigs
 
 STOPPING = threading.Lock()
 
@@ -129,10 +129,11 @@ def _identity(config: dict[str, Any]) -> str:
 
 
 def _folders_by_identity(parent: Path, config_dirs: list[Path]) -> dict[str, Path]:
+    configs = ComparableConfigs(config_dirs)
     folders = {}
     for path in parent.glob("*/config.yaml"):
         with suppress(UserError, KeyError):  # a damaged config, or one that is not a run's
-            config = config_with_added_keys(path.parent, config_dirs)
+            config = configs.read(path.parent)
             folders[_identity(config)] = path.parent
     return folders
 
