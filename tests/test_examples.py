@@ -159,3 +159,11 @@ def test_the_gpt_survives_a_kill_on_two_ranks():
 def test_a_text_that_will_not_do_is_named(content, message):
     Path("text.txt").write_bytes(content)
     assert message in error_of(train, GPT)
+
+
+def test_a_text_has_the_same_characters_however_it_was_saved():
+    options = f"{GPT} trainer.max_steps=2 loop.sample_length=1"
+    Path("text.txt").write_bytes(counting_text().replace("e", "\u00e9").encode())
+    clean = train(options, "clean")
+    Path("text.txt").write_bytes(counting_text().replace("e", "e\u0301").replace("\n", "\r\n").encode("utf-8-sig"))
+    assert result(train(options))["metrics"] == result(clean)["metrics"]

@@ -1,5 +1,6 @@
 """A text file as a data source. Each sample is a window of characters, and its targets are the ones that follow."""
 
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ def characters(path: str, context: PositiveInt) -> Source:
         text = Path(path).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise UserError(f"{path} cannot be read: {error}. Give a text file, saved as UTF-8.") from None
+    text = unicodedata.normalize("NFC", text)  # é is one character, even if it was saved as e and an accent
     cut = int((1 - VAL_SHARE) * len(text))
     if len(text) - cut <= context:
         raise UserError(f"{path} has only {len(text):,} characters. Give a longer text, or lower data.context.")
