@@ -134,7 +134,7 @@ def test_the_gpt_learns_writes_and_is_scored_on_the_last_tenth_without_seeing_ah
     run = train(f"{GPT} trainer.max_steps=40 loop.sample_length=50")
     metrics = result(run)["metrics"]
     assert metrics["val/perplexity"] == pytest.approx(math.exp(metrics["val/loss"]), rel=1e-4)
-    assert "and then" in (run / "texts/sample-0000040.txt").read_text()
+    assert "and then" in (run / "texts/last_step_sample-0000040.txt").read_text()
 
     text = counting_text()
     tokens = torch.tensor([sorted(set(text)).index(character) for character in text[int(0.9 * len(text)) :]])
@@ -158,7 +158,7 @@ def test_the_gpt_survives_a_kill_on_two_ranks():
 @pytest.mark.parametrize(("content", "message"), [("é".encode("utf-16"), "saved as UTF-8"), (b"abc", "only 3")])
 def test_a_text_that_will_not_do_is_named(content, message):
     Path("text.txt").write_bytes(content)
-    assert message in error_of(train, GPT)
+    assert message in error_of(train, f"{GPT} trainer.max_steps=2")
 
 
 def test_a_text_has_the_same_characters_however_it_was_saved():
@@ -167,3 +167,9 @@ def test_a_text_has_the_same_characters_however_it_was_saved():
     clean = train(options, "clean")
     Path("text.txt").write_bytes(counting_text().replace("e", "e\u0301").replace("\n", "\r\n").encode("utf-8-sig"))
     assert result(train(options))["metrics"] == result(clean)["metrics"]
+
+
+def test_epochs_that_an_experiments_steps_would_replace_are_refused():
+    write("text.txt", counting_text())
+    assert "trainer.epochs has no effect, because trainer.max_steps is 160" in error_of(train, GPT)
+    assert result(train(f"{GPT} trainer.max_steps=null trainer.val_every_steps=null"))["epochs"] == 2

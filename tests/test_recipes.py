@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_run, finish, result, rows, torchrun, train, weights
+from helpers import assert_same_run, finish, result, rows, torchrun, train, weights, write
 from scipy.ndimage import gaussian_filter
 from torch import nn
 
@@ -13,6 +13,18 @@ from plainloop.models.whitened_cnn import Whiten, WhitenedCNN
 from plainloop.muon import Muon
 
 MUON = "optimizer=muon model=resnet model.depth=14 model.width=4 trainer.max_batches=4"
+HEAD_FIRST = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self, num_features, num_outputs):
+        super().__init__()
+        self.head = nn.Linear(24, num_outputs)
+        self.hidden = nn.Linear(num_features, 24)
+
+    def forward(self, inputs):
+        return self.head(self.hidden(inputs).relu())
+"""
 
 
 def test_weights_of_one_shape_step_as_they_would_alone():
@@ -70,3 +82,10 @@ def test_a_recipe_learns_from_arrays(experiment):
     np.savez("stripes.npz", x=images, y=labels)
     options = f"experiment={experiment} data=arrays data.path=stripes.npz model.width=4 data.batch_size=8"
     assert result(train(options))["metrics"]["test/accuracy"] == 1
+
+
+def test_the_output_layer_gets_adamw_wherever_it_is_declared():
+    write("own.py", HEAD_FIRST)
+    run = train("optimizer=muon ~model +model._target_=own.Net")
+    states = torch.load(run / "checkpoints/last.pt")["optimizer"]["state"].values()
+    assert [state["momentum_buffer"].shape for state in states if "momentum_buffer" in state] == [(24, 64)]

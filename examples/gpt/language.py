@@ -19,7 +19,7 @@ def fit_and_write(run, data, model, criterion, optimizer, scheduler, device, tra
     windows, _ = (data.val or data.train).first()
     with device.without_compiling():
         tokens = generate(model, windows[0], sample_length)
-    run.log_text(sample="".join(data.spec.classes[token] for token in tokens))
+    run.log_text(last_step_sample="".join(data.spec.classes[token] for token in tokens))
 
 
 @torch.no_grad()

@@ -66,7 +66,7 @@ def build_state(
 
     accumulate = int(config["trainer"]["accumulate"])
     progress = Progress(trainer, len(data.train.rows), batches_per_pass=len(data.train), accumulate=accumulate)
-    optimizer = make_optimizer(config["optimizer"], model, criterion, trainer, device)
+    optimizer = make_optimizer(config["optimizer"], model, criterion, spec, trainer, device)
     data.notes += freeze_modules_in_eval_mode(criterion)
     scheduler = make_scheduler(config, optimizer, progress, trainer)
     return State(data, model, criterion, optimizer, scheduler, device, progress, scorable, has_features)
@@ -141,10 +141,12 @@ def precompute_frozen_features(model: nn.Module, criterion: ScalarLoss, data: Da
     return True
 
 
-def make_optimizer(node: Config, model: nn.Module, criterion: nn.Module, trainer: Trainer, device: Device) -> Optimizer:
+def make_optimizer(
+    node: Config, model: nn.Module, criterion: nn.Module, spec: Spec, trainer: Trainer, device: Device
+) -> Optimizer:
     named_parameters = [*model.named_parameters(), *criterion.named_parameters("criterion")]
     groups = parameter_groups(named_parameters, trainer.param_groups)
-    supplied: dict[str, Any] = {"params": groups, "model": model}
+    supplied: dict[str, Any] = {"params": groups, "model": model, "num_outputs": spec.num_outputs}
     if target_of("optimizer", node) in (SGD, Adam, AdamW) and not node.get("dampening"):
         supplied["fused"] = device.can_fuse_optimizers
     with refusing_bad_values("optimizer"), quick_imports():  # the first optimizer imports torch's compiler

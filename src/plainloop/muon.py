@@ -30,13 +30,13 @@ class Muon(Optimizer):
         betas: Sequence[BelowOne] = (0.9, 0.99),
         eps: Positive = 1e-8,
         weight_decay: NonNegative = 0.0,
+        num_outputs: int | None = None,
     ) -> None:
         defaults = {"lr": lr, "momentum": momentum, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay}
         super().__init__(params, defaults)
-        layers = [layer for layer in model.modules() if is_linear(layer) or is_convolution(layer)]
-        hidden_layers = layers[:-1]  # the last one gives the outputs
-        self.matrices = {layer.weight for layer in hidden_layers if is_linear(layer)}
-        self.kernels = {layer.weight for layer in hidden_layers if is_convolution(layer)}
+        layers = hidden_layers(model, num_outputs)
+        self.matrices = {layer.weight for layer in layers if is_linear(layer)}
+        self.kernels = {layer.weight for layer in layers if is_convolution(layer)}
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -104,6 +104,17 @@ class Muon(Optimizer):
             eps=group["eps"],
             maximize=False,
         )
+
+
+def hidden_layers(model: nn.Module, num_outputs: int | None) -> list[nn.Module]:
+    """All but the output layer, which is the last with the right number of outputs, or else the last of all."""
+    layers = [layer for layer in model.modules() if is_linear(layer) or is_convolution(layer)]
+    for layer in reversed(layers):
+        width = layer.out_features if is_linear(layer) else layer.out_channels
+        if width == num_outputs:
+            layers.remove(layer)
+            return layers
+    return layers[:-1]
 
 
 def is_linear(layer: nn.Module) -> bool:

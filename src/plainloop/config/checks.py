@@ -19,7 +19,7 @@ DATA_FACTS = ("input_shape", "num_features", "num_classes", "num_outputs", "spec
 SUPPLIED = {  # what a group's target can ask for by name
     "loop": ("run", "data", "model", "criterion", "optimizer", "scheduler", "device", "trainer"),
     "model": DATA_FACTS,
-    "optimizer": ("params", "fused", "model"),
+    "optimizer": ("params", "fused", "model", "num_outputs"),
     "loss": (*DATA_FACTS, "weight"),
     "device": ("image_side",),
     "data": ("task", "ignore_index", "trained_spec"),

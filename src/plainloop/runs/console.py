@@ -75,19 +75,21 @@ def model_summary(model: nn.Module) -> str:
     lines = [title]
     if parts and model.extra_repr():
         lines.append(f"  {model.extra_repr()}")
+    name_width = max((len(name) for name, _ in parts), default=0)
     for name, part in parts:
         description = f"{type(part).__name__}({part.extra_repr()})"
         if len(description) > 60:
             description = description[:56] + "...)"
         size = sum(parameter.numel() for parameter in part.parameters())
         shown_size = f"{size:,}" if size else ""
-        lines.append(f"  {name:24} {description:60} {shown_size:>11}".rstrip())
+        lines.append(f"  {name:{name_width}}  {description:60} {shown_size:>11}".rstrip())
     return "\n".join(lines)
 
 
 def outcome(result: dict[str, Any], folder: str) -> str:
     """The last lines of a finished run."""
-    duration = f"Total time {result['seconds']:.1f}s for {result['epochs']} epochs"
+    unit = "epoch" if result["epochs"] == 1 else "epochs"
+    duration = f"Total time {result['seconds']:.1f}s for {result['epochs']} {unit}"
     if result["stopped_by"] != "trainer.epochs":
         duration += f", stopped by {result['stopped_by']}"
     weights = "validated after the loop" if result.get("validated_after_loop") else f"of epoch {result['best_epoch']}"

@@ -125,6 +125,17 @@ def refuse_unreadable(moved: dict[str, str], config: Config, fit: Callable[..., 
     refuse_unread(moved, unreadable)
 
 
+def refuse_ignored_epochs(job: Job) -> None:
+    """An experiment or a stored run may set trainer.max_steps without the user knowing."""
+    typed = {override.partition("=")[0].lstrip("+") for override in job.overrides}
+    max_steps = job.config["trainer"]["max_steps"]
+    if max_steps and "trainer.epochs" in typed and "trainer.max_steps" not in typed:
+        raise UserError(
+            f"trainer.epochs has no effect, because trainer.max_steps is {max_steps}. "
+            "Change that instead, or add trainer.max_steps=null."
+        )
+
+
 def refuse_unread(moved: dict[str, str], readers: Collection[str]) -> None:
     for reader, setting in moved.items():
         if reader in readers:

@@ -29,7 +29,7 @@ from plainloop.runs.parents import Parents, noting_parents, running
 from plainloop.runs.recorder import Recorder
 from plainloop.runs.run import Run
 from plainloop.runs.state import Checkpoint, State
-from plainloop.runs.unread import arguments_read, moved_settings, refuse_unreadable
+from plainloop.runs.unread import arguments_read, moved_settings, refuse_ignored_epochs, refuse_unreadable
 from plainloop.runs.user_log import UserLog, user_log
 from plainloop.runs.validation import score
 from plainloop.setup.data import load_data, takes_trained_spec
@@ -60,6 +60,7 @@ def train(job: Job) -> Result:
 def check_job(job: Job) -> None:
     """Everything that can be refused without reading the data."""
     check(job.config)
+    refuse_ignored_epochs(job)
     refuse_unreadable(moved_settings(job), job.config, target_of("loop", job.config["loop"]))
 
 
