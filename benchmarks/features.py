@@ -2,8 +2,12 @@
 
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import median
 
+import joblib
 import numpy as np
 from measure import ENVIRONMENT, ROOT, SCRATCH, epoch_seconds, main, peer, row, run, train
 from speed import random_arrays
@@ -60,13 +64,65 @@ def masks(arguments):
 
 
 def dataset(arguments):
-    """An MLP on a Dataset that computes each sample. The script gets the best of 0 and 2 workers."""
+    """An MLP on a Dataset that computes each sample. The script gets its best number of workers and threads."""
     for count in (2560, 25_600):
         overrides = ["data=dataset"]
         for split, (first, size) in {"train": (0, count), "val": (count, count // 10), "test": (2 * count, 10)}.items():
             overrides.append(f"+data.{split}={{_target_:networks.Computed,first:{first},count:{size}}}")
-        peers = [["dataset", "--samples", count, "--workers", workers] for workers in (0, 2)]
+        peers = [
+            ["dataset", "--samples", count, "--workers", workers, "--threads", threads]
+            for workers, threads in [(0, 0), (2, 0), (2, 1)]
+        ]
         contest(f"a Dataset, {count:,}", arguments, overrides, *peers)
+
+
+def whole_processes(name, arguments, overrides, script):
+    """`script` runs the peer, and returns its seconds."""
+    turns = [(train(*WORK, *overrides)[0].seconds, script()) for _ in range(arguments.repeats)]
+    ours, theirs = map(median, zip(*turns))
+    row(name, ours, theirs, theirs / ours)
+
+
+def tuned_seconds(*options):
+    measured, _ = peer("tuned", "--epochs", EPOCHS, *options)
+    return measured.seconds
+
+
+def command(arguments):
+    """Seconds of a whole `plainloop train` of four epochs."""
+    for count in (2560, 51_200):
+        path = random_arrays("grey", count, [1, 28, 28], np.uint8)
+        script = partial(tuned_seconds, "--arrays", path)
+        whole_processes(f"the command, {count:,}", arguments, ["data=arrays", f"data.path={path}"], script)
+
+
+def tables(arguments):
+    """The same on a CSV file of 20 numbers a row, with an MLP 20-64-64. The script reads it with pandas."""
+    random, path = np.random.default_rng(0), SCRATCH / "table.csv"
+    header = ",".join([*(f"x{column}" for column in range(20)), "label"])
+    for count in (2560, 512_000):
+        cells = np.column_stack([random.normal(size=(count, 20)), random.integers(10, size=count)])
+        np.savetxt(path, cells, fmt="%.5g", delimiter=",", header=header, comments="")
+        overrides = ["data=table", f"data.path={path}", "data.target=label", "model=mlp", "model.hidden=[64,64]"]
+        script = partial(tuned_seconds, "--table", path, "--model", "tiny", "--threads", 1)
+        whole_processes(f"a table, {count:,}", arguments, overrides, script)
+
+
+def sweep(arguments):
+    """Seconds of a sweep of eight such runs. The script has a single-threaded process per core."""
+    cores = max(count for count in (1, 2, 4, 8) if count <= joblib.cpu_count())
+
+    def script(path):
+        start = time.perf_counter()
+        with ThreadPoolExecutor(cores) as pool:
+            options = ["--arrays", path, "--threads", 1, "--runs", 8 // cores]
+            list(pool.map(lambda _: tuned_seconds(*options), range(cores)))
+        return time.perf_counter() - start
+
+    for count in (2560, 51_200):
+        path = random_arrays("grey", count, [1, 28, 28], np.uint8)
+        overrides = ["-m", "seed=range(8)", "data=arrays", f"data.path={path}"]
+        whole_processes(f"a sweep, {count:,}", arguments, overrides, partial(script, path))
 
 
 def python(arguments):
@@ -84,4 +140,4 @@ def python(arguments):
 
 if __name__ == "__main__":
     ENVIRONMENT["PYTHONPATH"] += os.pathsep + str(ROOT / "benchmarks")
-    main({part.__name__: part for part in (loops, masks, dataset, python)}, repeats=2)
+    main({part.__name__: part for part in (loops, masks, dataset, command, tables, sweep, python)}, repeats=2)

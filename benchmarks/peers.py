@@ -59,8 +59,22 @@ def crop_and_flip(x):
     return torch.where(torch.rand(count, 1, 1, 1, device=x.device) < 0.5, x.flip(-1), x)
 
 
+def read_table(path):
+    """Standardised columns, split as plainloop splits them: 20% for the test, and 15% of the rest for validation."""
+    import pandas
+
+    frame = pandas.read_csv(path).sample(frac=1)
+    y = torch.tensor(frame.pop("label").to_numpy())
+    x = torch.tensor(frame.to_numpy(np.float32))
+    ends = [int(0.68 * len(y)), int(0.8 * len(y))]
+    x = (x - x[: ends[0]].mean(0)) / x[: ends[0]].std(0)
+    return list(zip(x.tensor_split(ends), y.tensor_split(ends)))
+
+
 def tensors(args):
-    if args.arrays:
+    if args.table:
+        parts = read_table(args.table)
+    elif args.arrays:
         archive = {name: torch.from_numpy(array) for name, array in np.load(args.arrays).items()}
         mean, std = archive["x_train"].float().mean(), archive["x_train"].float().std()
         parts = [((archive[f"x_{s}"] - mean) / std, archive[f"y_{s}"]) for s in ("train", "val", "test")]
@@ -189,6 +203,7 @@ def main():
     parser.add_argument("peer", choices=PEERS)
     parser.add_argument("--root", default=os.environ.get("PLAINLOOP_DATA"), help="holds the unpacked data sets")
     parser.add_argument("--arrays", help="an .npz file with x_train, y_train and so on, in place of Fashion-MNIST")
+    parser.add_argument("--table", help="a CSV file of numbers with the column `label`, in place of Fashion-MNIST")
     parser.add_argument("--model", default="mlp", choices=NETWORKS)
     options = {"epochs": 10, "batch": 128, "runs": 1, "first-run": 0, "threads": 0, "workers": 0, "augment": 0}
     for name, default in (options | {"samples": 0, "device": "cpu", "precision": "fp32", "optimizer": "sgd"}).items():

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import mean, median
 
 import torch
-from measure import ROOT, epoch_seconds, main, result, row, run, train
+from measure import ROOT, epoch_seconds, main, peer, result, row, run, train
 from torch.utils.flop_counter import FlopCounterMode
 
 from plainloop.models.whitened_cnn import WhitenedCNN
@@ -30,6 +30,18 @@ def report(name, scores, seconds, peer_seconds=None):
     if peer_seconds:
         cells += ["peer", mean(peer_seconds), "ratio", mean(peer_seconds) / mean(seconds)]
     row(*cells)
+
+
+def mnist(arguments):
+    """Five seeds of mnist_fast, each followed by the published one-epoch recipe in plain PyTorch."""
+    runs, peer_runs = [], []
+    for seed in range(5):
+        runs.append(trained("test/accuracy", "experiment=mnist_fast", f"seed={seed}"))
+        _, (line,) = peer("recipe", "--model", "recipe", "--batch", 256, "--epochs", 1, "--first-run", seed)
+        peer_runs.append(line)
+    scores, seconds, _ = zip(*runs)
+    report("mnist_fast", scores, seconds, [line["epoch_seconds"] for line in peer_runs])
+    row("the published recipe's accuracy", mean(line["accuracy"] for line in peer_runs))
 
 
 def cifar10(arguments):
@@ -107,5 +119,5 @@ def muon(arguments):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cifar10, fashion, shakespeare, muon)}
+    parts = {part.__name__: part for part in (mnist, cifar10, fashion, shakespeare, muon)}
     main(parts, seeds=3, cifar="", text="shakespeare.txt", device="cpu")

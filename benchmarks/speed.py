@@ -95,18 +95,6 @@ def cnn(arguments):
     contest("cnn", 5 if arguments.device == "cuda" else 1, arguments)
 
 
-def mnist_fast(arguments):
-    """Five seeds of experiment=mnist_fast, against the published recipe in plain PyTorch."""
-    samples = defaultdict(list)
-    for seed in range(5):
-        samples["plainloop"].append(ours(arguments, "experiment=mnist_fast", f"seed={seed}")[0])
-        options = "--model", "recipe", "--batch", 256, "--epochs", 1, "--first-run", seed
-        samples["recipe"].append(theirs(arguments, "recipe", *options))
-    table(samples)
-    for name, values in samples.items():
-        row(name, "mean accuracy", mean(value[3] for value in values), *(value[3] for value in values))
-
-
 def random_arrays(name, count, shape, dtype):
     random, path = np.random.default_rng(0), SCRATCH / f"{name}.npz"
     sizes = {"train": count, "val": count // 10, "test": count // 10}
@@ -229,5 +217,5 @@ def ranks(arguments):
 
 
 if __name__ == "__main__":
-    parts = (mlp, cnn, mnist_fast, wide, generated, scoring, startup, checkpoints, ranks)
+    parts = (mlp, cnn, wide, generated, scoring, startup, checkpoints, ranks)
     main({part.__name__: part for part in parts}, repeats=3, slow_repeats=3, device="cpu")

@@ -3,30 +3,10 @@
 import re
 import shutil
 import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import psutil
-from measure import FASHION, SCRATCH, epoch_seconds, main, peer, plainloop, results, row, train
-
-
-def sixteen(arguments):
-    """16 MLP runs of 5 epochs. With --lightning-runs below 16, Lightning's time is scaled up from those."""
-    rates = ",".join(f"{0.01 * (1 + run / 4):g}" for run in range(16))
-    grid = [*FASHION[:2], f"optimizer.lr={rates}", "trainer.epochs=5", f"device.compile={arguments.device == 'cuda'}"]
-    seconds, same = {"plainloop": train("-m", *grid)[0].seconds}, ["--epochs", 5, "--device", arguments.device]
-    seconds["tuned, in turn"] = peer("tuned", *same, "--runs", 16)[0].seconds
-    cores, start = max(n for n in (1, 2, 4, 8, 16) if n <= joblib.cpu_count()), time.perf_counter()
-    with ThreadPoolExecutor(cores) as pool:
-        share = [*same, "--threads", 1, "--runs", 16 // cores]
-        list(pool.map(lambda first: peer("tuned", *share, "--first-run", first), range(0, 16, 16 // cores)))
-    seconds["tuned, a process per core"] = time.perf_counter() - start
-    measured, runs = peer("lightning", *same, "--runs", arguments.lightning_runs)
-    training = 5 * sum(run["epoch_seconds"] for run in runs)
-    seconds["Lightning, in turn"] = measured.seconds + training * (16 / len(runs) - 1)
-    for name, value in seconds.items():
-        row(name, value, value / seconds["plainloop"])
+from measure import FASHION, SCRATCH, epoch_seconds, main, plainloop, results, row, train
 
 
 def sharing(arguments):
@@ -85,5 +65,5 @@ def search(arguments):
 
 
 if __name__ == "__main__":
-    parts = (sixteen, sharing, overhead, search)
-    main({part.__name__: part for part in parts}, lightning_runs=16, epochs=10, device="cpu")
+    parts = (sharing, overhead, search)
+    main({part.__name__: part for part in parts}, epochs=10, device="cpu")

@@ -246,7 +246,14 @@ def test_paths_with_spaces_accents_and_equals_signs():
 
 
 @pytest.mark.parametrize(
-    ("overrides", "threads"), [("", 1), ("device.threads=2", 2), ("model=cnn", 3), ("data.batch_size=512", 3)]
+    ("overrides", "threads"),
+    [
+        ("", 1),
+        ("device.threads=2", 2),
+        ("model=cnn", 3),
+        ("data.batch_size=512", 3),
+        ("data.batch_size=128 data=dataset +data.train._target_=samples.Pictures data.workers=0", 1),
+    ],
 )
 def test_only_a_small_mlp_gets_one_thread(overrides, threads, monkeypatch):
     monkeypatch.setattr("plainloop.device.ALL_THREADS", 3)

@@ -193,6 +193,15 @@ def augmented(images, targets=None, **options):
     return Augment(spec, **options)(images, torch.zeros(len(images)).long() if targets is None else targets)
 
 
+def test_a_crop_can_reflect_the_edge():
+    image = torch.arange(1, 97, dtype=torch.uint8).view(2, 6, 8)
+    padded = torch.from_numpy(np.pad(image, [(0, 0), (1, 1), (1, 1)], mode="reflect"))
+    crops = torch.stack([padded[:, i : i + 6, j : j + 8] for i in range(3) for j in range(3)])
+    images = image.expand(400, -1, -1, -1)
+    assert augmented(images, crop_padding=1, reflect=True)[0].unique(dim=0).equal(crops.unique(dim=0))
+    assert "too small to reflect 8" in error_of(train, "augment=crop augment.crop_padding=8 augment.reflect=true")
+
+
 def test_each_sample_gets_its_own_crop_flip_and_rectangle():
     image = torch.arange(1, 97, dtype=torch.uint8).view(2, 6, 8)
     images, padded = image.expand(400, -1, -1, -1), torch.nn.functional.pad(image, [1] * 4)

@@ -108,6 +108,8 @@ def test_a_mask_moves_with_its_image(task, fill):
     spec = Spec(task, [1, 5, 7], "uint8", 200, target_shape=[5, 7])
     moved, moved_masks = Augment(spec, crop_padding=2, flip=0.5)(images, masks)
     assert not moved.equal(images) and moved_masks.equal(moved.where(moved > 0, fill).reshape(masks.shape))
+    moved, moved_masks = Augment(spec, crop_padding=2, reflect=True)(images, masks)
+    assert not moved.equal(images) and moved_masks.equal(moved.reshape(masks.shape))
 
 
 def test_masks_that_cannot_follow_their_images_are_refused():

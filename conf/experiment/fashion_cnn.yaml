@@ -5,12 +5,12 @@ defaults:
   - override /scheduler: linear
   - override /model: whitened_cnn
   - override /data: fashion_mnist
-  - override /augment: crop_flip
+  - override /augment: crop # flips cost accuracy in a run this short
 
 optimizer:
-  lr: 0.01
+  lr: 0.016
   momentum: 0.7
-  weight_decay: 0.15
+  weight_decay: 0.2
 scheduler:
   pct_start: 0.05
 augment:
@@ -21,4 +21,6 @@ data:
   batch_size: 200
   val_size: 0
 trainer:
-  epochs: 7
+  epochs: 5
+  param_groups:
+    - {match: "*.norm.*", weight_decay: 0}

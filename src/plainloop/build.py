@@ -55,8 +55,8 @@ def build_state(
     if fresh and config["init_from"]:
         data.notes.append(start_from(model, spec, Path(config["init_from"]), config["init_layers"]))
     if len(spec.input_shape) != 2:  # over a sequence, even a small layer runs at each position
-        device.limit_threads_for(model, data.train.batch_size)
-    if spec.per_element and config["augment"].get("crop_padding"):
+        device.limit_threads_for(model, data.train.batch_size, on_dataset=isinstance(data.train.store, DatasetStore))
+    if spec.per_element and config["augment"].get("crop_padding") and not config["augment"].get("reflect"):
         data.notes.append(f"Cropping pads a mask with the label {spec.ignore_index}, which the loss must skip")
     has_features = precompute_frozen_features(model, criterion, data, trainer)
 

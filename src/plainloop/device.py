@@ -21,6 +21,7 @@ AnyModule = TypeVar("AnyModule", bound=nn.Module)
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 CompileMode = Literal["default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"]
 ONE_THREAD_PRODUCTS = 3_000_000
+ONE_THREAD_PRODUCTS_ON_DATASET = 50_000_000  # its workers want cores too, and a step this short waits for them anyway
 NEARLY_FULL_BYTES = 2**29
 M_TRIM_THRESHOLD = -1  # these three numbers are from malloc.h
 M_MMAP_THRESHOLD = -3
@@ -107,12 +108,13 @@ class Device:
             torch.compiler.reset()  # a sweep's earlier jobs would use up the limit on recompiling
             require_compiler(self.where)
 
-    def limit_threads_for(self, model: nn.Module, batch_size: int) -> None:
+    def limit_threads_for(self, model: nn.Module, batch_size: int, on_dataset: bool) -> None:
         """A second thread gains a small MLP nothing, and stalls it whenever another process wants a core."""
         layers_with_weights = {type(layer) for layer in model.modules() if list(layer.parameters(recurse=False))}
         is_mlp = layers_with_weights <= {nn.Linear, nn.BatchNorm1d}
         products = batch_size * sum(parameter.numel() for parameter in model.parameters())
-        if is_mlp and products <= ONE_THREAD_PRODUCTS and not self.threads_given:
+        limit = ONE_THREAD_PRODUCTS_ON_DATASET if on_dataset else ONE_THREAD_PRODUCTS
+        if is_mlp and products <= limit and not self.threads_given:
             self.threads = 1
             torch.set_num_threads(1)
 

@@ -23,9 +23,11 @@ class Augment:
         erase: Probability = 0.0,
         mixup: NonNegative = 0.0,
         cutmix: NonNegative = 0.0,
+        reflect: bool = False,
     ) -> None:
         self.spec = spec
         self.crop_padding = crop_padding
+        self.reflect = reflect
         self.flip = flip
         self.erase = erase
         self.mixup = mixup
@@ -37,6 +39,8 @@ class Augment:
             raise UserError("Crop, flip, erase and cutmix need images. Use augment=none or augment=mixup.")
         if (mixup or cutmix) and (spec.task == "other" or spec.per_element or spec.input_dtype == "int64"):
             raise UserError("Mixup and cutmix need inputs and targets that can be averaged. Use augment=none.")
+        if reflect and crop_padding and crop_padding >= min(spec.input_shape[1:]):
+            raise UserError(f"The images are too small to reflect {crop_padding} pixels. Lower augment.crop_padding.")
         if (crop_padding or flip) and has_immovable_masks(spec):
             raise UserError(
                 f"Crop and flip cannot move targets of shape {tuple(spec.target_shape)} with images of shape "
@@ -61,9 +65,19 @@ class Augment:
         top, left = torch.randint(2 * self.crop_padding + 1, (2, len(images)), device=images.device)
         if self.spec.has_masks:
             fill = self.spec.ignore_index if self.spec.per_element else 0  # padding has no class
-            masks = crop(as_images(targets, images), self.crop_padding, top, left, fill)
+            masks = self._shift(as_images(targets, images), top, left, fill)
             targets = masks.reshape(targets.shape)
-        return crop(images, self.crop_padding, top, left), targets
+        return self._shift(images, top, left, fill=0), targets
+
+    def _shift(self, images: Tensor, top: Tensor, left: Tensor, fill: int) -> Tensor:
+        count, _, height, width = images.shape
+        margins = [self.crop_padding] * 4
+        if self.reflect:
+            padded = pad(images, margins, mode="reflect")
+        else:
+            padded = pad(images, margins, value=fill)
+        windows = padded.unfold(2, height, 1).unfold(3, width, 1)  # a view of every possible crop
+        return windows[torch.arange(count, device=images.device), :, top, left]
 
     def _flip(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         chosen = uniform(images) < self.flip
@@ -107,13 +121,6 @@ def has_immovable_masks(spec: Spec) -> bool:
 def as_images(masks: Tensor, images: Tensor) -> Tensor:
     count, _, height, width = images.shape
     return masks.reshape(count, -1, height, width)
-
-
-def crop(images: Tensor, padding: int, top: Tensor, left: Tensor, fill: int = 0) -> Tensor:
-    count, _, height, width = images.shape
-    padded = pad(images, [padding] * 4, value=fill)
-    windows = padded.unfold(2, height, 1).unfold(3, width, 1)  # a view of every possible crop
-    return windows[torch.arange(count, device=images.device), :, top, left]
 
 
 def blend(values: Tensor, weight: Tensor) -> Tensor:

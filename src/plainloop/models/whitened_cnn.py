@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from plainloop.base.errors import UserError
 from plainloop.models.cnn import image_shape
 
-LOGIT_SCALE = 1 / 8  # so that the head, which AdamW trains, can share the convolutions' high rate
+LOGIT_SCALE = 1 / 12  # so that the head, which AdamW trains, can share the convolutions' high rate
 
 
 class WhitenedCNN(nn.Module):
-    """Three blocks, each of which halves the image, and then the strongest response of each channel."""
+    """Three stages, each of which halves the image, and then the mean of each channel."""
 
     def __init__(self, input_shape: Sequence[int], num_outputs: int, width: PositiveInt = 32) -> None:
         super().__init__()
@@ -23,20 +23,19 @@ class WhitenedCNN(nn.Module):
         if side < 1:
             raise UserError(f"model=whitened_cnn cannot take {height}x{image_width} images. Use model=mlp.")
         self.whiten = Whiten(in_channels)
-
-        blocks = []
-        in_channels = self.whiten.num_channels
-        for out_channels in (width, 3 * width, 4 * width):
-            blocks.append(make_block(in_channels, out_channels, pools=side >= 2))
-            in_channels = out_channels
-            side //= 2
-        self.blocks = nn.Sequential(*blocks)
-        self.head = nn.Linear(in_channels, num_outputs)
+        self.stages = nn.Sequential(
+            Layer(self.whiten.num_channels, width, pools=side >= 2),
+            Layer(width, 3 * width, pools=side >= 4),
+            Residual(3 * width),
+            Layer(3 * width, 4 * width, pools=side >= 8),
+            Residual(4 * width),
+        )
+        self.head = nn.Linear(4 * width, num_outputs)
         self.to(memory_format=torch.channels_last)  # convolutions run faster in this layout
 
     def forward(self, images: Tensor) -> Tensor:
-        features = self.blocks(self.whiten(images))
-        return LOGIT_SCALE * self.head(features.amax(dim=(2, 3)))
+        features = self.stages(self.whiten(images))
+        return LOGIT_SCALE * self.head(features.mean(dim=(2, 3)))
 
 
 class Whiten(nn.Module):
@@ -57,7 +56,7 @@ class Whiten(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         white = self.norm(nn.functional.conv2d(images, self.filters))
-        return nn.functional.gelu(torch.cat([white, -white], dim=1))  # with both signs, GELU loses nothing
+        return torch.cat([white, -white], dim=1).relu()  # with both signs, ReLU loses nothing
 
 
 def cosine_basis(size: int) -> Tensor:
@@ -67,27 +66,25 @@ def cosine_basis(size: int) -> Tensor:
     return nn.functional.normalize(torch.cos(math.pi * half_waves * places), dim=1)
 
 
-def make_block(in_channels: int, out_channels: int, pools: bool) -> nn.Sequential:
-    return nn.Sequential(
-        identity_conv(in_channels, out_channels),
-        nn.MaxPool2d(2) if pools else nn.Identity(),
-        shifting_norm(out_channels),
-        nn.GELU(),
-        identity_conv(out_channels, out_channels),
-        shifting_norm(out_channels),
-        nn.GELU(),
-    )
+class Layer(nn.Module):
+    def __init__(self, in_channels: int, out_channels: int, pools: bool = False) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(in_channels, out_channels, kernel_size=3, padding=1, bias=False)
+        nn.init.dirac_(
+            self.conv.weight[:in_channels]
+        )  # it starts by passing its inputs on; further channels are random
+        self.pool = nn.MaxPool2d(2) if pools else nn.Identity()
+        self.norm = nn.BatchNorm2d(out_channels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.norm(self.pool(self.conv(features))).relu()
 
 
-def identity_conv(in_channels: int, out_channels: int) -> nn.Conv2d:
-    """It starts by passing its inputs on. Any further output channels start at random."""
-    conv = nn.Conv2d(in_channels, out_channels, kernel_size=3, padding=1, bias=False)
-    nn.init.dirac_(conv.weight[:in_channels])
-    return conv
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = Layer(channels, channels)
+        self.second = Layer(channels, channels)
 
-
-def shifting_norm(channels: int) -> nn.BatchNorm2d:
-    """Batch norm that learns only a shift. The next layer can learn any scale."""
-    norm = nn.BatchNorm2d(channels)
-    norm.weight.requires_grad_(False)
-    return norm
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.second(self.first(features))
