@@ -5,7 +5,7 @@ defaults:
   - override /scheduler: linear
   - override /model: whitened_cnn
   - override /data: fashion_mnist
-  - override /augment: crop # flips cost accuracy in a run this short
+  - override /augment: crop_flip
 
 optimizer:
   lr: 0.016
@@ -13,6 +13,7 @@ optimizer:
   weight_decay: 0.2
 scheduler:
   pct_start: 0.05
+  anneal_strategy: cos
 augment:
   crop_padding: 1
 loss:
@@ -21,6 +22,6 @@ data:
   batch_size: 200
   val_size: 0
 trainer:
-  epochs: 5
+  epochs: 8
   param_groups:
     - {match: "*.norm.*", weight_decay: 0}
