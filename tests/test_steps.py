@@ -104,7 +104,8 @@ def test_a_search_prunes_an_own_loop_by_steps():
     output = command(f"search search=rate {sizes} {words(options, 'run')}")
     ends = {(result(path)["stopped_by"], rows(path)[-1]["step"]) for path in Path("outputs/run/trials").iterdir()}
     assert ends >= {("pruning", 5), ("trainer.max_steps", 20)}
-    assert result(train(output.rpartition("Train it with: ")[2], "winner"))["choices"]["loop"] == "mine"
+    command(f"train {output.rpartition('Train it with: ')[2]} name=winner")
+    assert result(Path("outputs/winner"))["choices"]["loop"] == "mine"
 
 
 def halving(step):

@@ -83,8 +83,8 @@ class Layer(nn.Module):
 class Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first = Layer(channels, channels)
-        self.second = Layer(channels, channels)
+        self.layer1 = Layer(channels, channels)
+        self.layer2 = Layer(channels, channels)
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + self.second(self.first(features))
+        return features + self.layer2(self.layer1(features))
