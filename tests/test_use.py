@@ -12,11 +12,16 @@ import pytest
 import torch
 from helpers import command, error_of, make_idx, make_table, read_csv, result, train, write
 from PIL import Image
+from scipy.stats import binomtest
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 from sklearn.datasets import load_digits
+from sklearn.metrics import confusion_matrix as sk_confusion_matrix
 
 import plainloop
 from plainloop.data.builtin import fashion_mnist
+from plainloop.reports.evaluation import wilson_interval
+from plainloop.reports.evaluation_plots import calibration, confusion_matrix
 
 pytestmark = pytest.mark.draws
 
@@ -163,3 +168,18 @@ def test_labels_may_be_the_class_numbers_of_a_built_in_data_set():
 def test_a_path_near_a_run_names_the_run(typed):
     train("debug=one_batch")
     assert error_of(command, f"evaluate run={typed}").endswith(f"{Path('outputs/run')}?\n")
+
+
+@pytest.mark.parametrize(("count", "digits"), [(1, 9), (7, 9), (500, 9), (500, 1)])
+def test_the_reports_figures_equal_scikit_learns_and_scipys(count, digits):
+    random = np.random.default_rng(count)
+    targets, guesses = random.integers(6, size=(2, count))
+    confidence, is_right = random.random(count).round(digits), targets == guesses
+    shown = np.union1d([1, 2, 5], targets[:1])
+    assert np.array_equal(
+        confusion_matrix(targets, guesses, shown), sk_confusion_matrix(targets, guesses, labels=shown)
+    )
+    expected = calibration_curve(is_right, confidence, pos_label=True, n_bins=10, strategy="quantile")
+    np.testing.assert_allclose(calibration(is_right, confidence), expected)
+    for right in (0, count // 3, count):
+        assert wilson_interval(right, count) == pytest.approx(binomtest(right, count).proportion_ci(method="wilson"))

@@ -1,26 +1,23 @@
 """The evaluation report: one HTML page that needs no other file."""
 
 import io
+import math
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from PIL import Image
-from scipy.stats import binomtest
-from sklearn import metrics
-from sklearn.calibration import calibration_curve
 
 from plainloop.data.spec import Spec
 from plainloop.metrics import ClassCounts
 from plainloop.reports.details import MISTAKES, ClassDetails, LabelDetails, NumberDetails
+from plainloop.reports.evaluation_plots import classification_png, confusion_matrix, regression_png
 from plainloop.reports.scored import Scored
-from plainloop.reports.text import html_image, html_page, html_table, plot_text, tag
-from plainloop.runs.curves import curves_png, png
+from plainloop.reports.text import html_image, html_page, html_table, tag
+from plainloop.runs.curves import curves_png
 from plainloop.runs.files import read_metrics
 
-LABELLED_CLASSES = 30
 LISTED_CLASSES = 200
 
 
@@ -113,51 +110,30 @@ def _classification(scored: Scored, details: ClassDetails, counts: ClassCounts, 
     actual = counts.actual.numpy()
     auroc = details.rankings.auroc(members=np.split(np.argsort(targets), actual.cumsum()[:-1]))
 
-    low, high = binomtest(int(is_right.sum()), len(is_right)).proportion_ci(method="wilson")
+    low, high = wilson_interval(int(is_right.sum()), len(is_right))
     accuracy = (
         f"Accuracy {is_right.mean():.2%}, with a 95% interval of {low:.2%} to {high:.2%} (Wilson), "
         "which covers the choice of samples, not the seed."
     )
-    figure = Figure(figsize=(11, 5), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    _draw_confusion(left, targets, guesses, names, shown=_commonest(actual))
-    _draw_calibration(right, is_right, confidence)
+    shown = _commonest(actual)
+    matrix = confusion_matrix(targets, guesses, shown)
+    figure = classification_png(matrix, [names[index] for index in shown], is_right, confidence)
     return [
         tag("p", accuracy),
         *_per_class(scored, names, actual, counts.predicted.numpy(), counts.correct.numpy(), auroc),
         tag("h2", "Confusion and calibration"),
-        html_image(png(figure), "Confusion matrix and calibration curve"),
+        html_image(figure, "Confusion matrix and calibration curve"),
         tag("h2", "The most confident mistakes"),
         *_mistakes(scored, spec, targets, guesses, confidence),
     ]
 
 
-def _draw_confusion(axes: Axes, targets: np.ndarray, guesses: np.ndarray, names: list[str], shown: np.ndarray) -> None:
-    matrix = metrics.confusion_matrix(targets, guesses, labels=shown)
-    names = [names[index] for index in shown]
-    display = metrics.ConfusionMatrixDisplay(matrix, display_labels=[plot_text(name[:20]) for name in names])
-    display.plot(
-        ax=axes,
-        cmap="Blues",
-        colorbar=False,
-        include_values=len(names) <= 15,
-        values_format="d",
-        xticks_rotation="vertical" if max(len(name) for name in names) > 3 else "horizontal",
-        text_kw={"size": 8},
-    )
-    axes.set_title("Confusion matrix")
-    if len(names) > LABELLED_CLASSES:
-        axes.set(xticks=[], yticks=[])
-
-
-def _draw_calibration(axes: Axes, is_right: np.ndarray, confidence: np.ndarray) -> None:
-    accuracy, claimed = calibration_curve(
-        is_right, confidence.clip(0, 1), pos_label=True, n_bins=10, strategy="quantile"
-    )
-    axes.plot([0, 1], [0, 1], ":", color="0.4", label="perfectly calibrated")
-    axes.plot(claimed, accuracy, "o-", label="this model, a tenth of the samples per point")
-    axes.set(title="Calibration", xlabel="Confidence in the predicted class", ylabel="Accuracy")
-    axes.legend(frameon=False)
+def wilson_interval(right: int, count: int) -> tuple[float, float]:
+    """The 95% interval for an accuracy of `right` out of `count`."""
+    z = NormalDist().inv_cdf(0.975)
+    centre = (right + z**2 / 2) / (count + z**2)
+    margin = z * math.sqrt(right * (count - right) / count + z**2 / 4) / (count + z**2)
+    return max(0, centre - margin), min(1, centre + margin)
 
 
 def _mistakes(
@@ -195,17 +171,11 @@ def _picture(pixels: np.ndarray, spec: Spec) -> bytes:
 
 def _regression(scored: Scored, details: NumberDetails) -> list[str]:
     scored.metrics[f"{scored.split}/r2"] = details.r2()
-    targets = np.array(details.plotted_targets)
-    values = np.array(details.plotted_predictions)
-    figure = Figure(figsize=(11, 4.5), layout="constrained")
-    for axes, kind in zip(figure.subplots(1, 2), ("actual_vs_predicted", "residual_vs_predicted")):
-        metrics.PredictionErrorDisplay.from_predictions(
-            targets, values, kind=kind, ax=axes, subsample=3000, random_state=0, scatter_kwargs={"s": 12, "alpha": 0.5}
-        )
+    figure = regression_png(np.array(details.plotted_targets), np.array(details.plotted_predictions))
     rows = [(scored.name_of(miss.sample), f"{miss.target:.5g}", f"{miss.prediction:.5g}") for miss in details.worst]
     return [
         tag("h2", "Residuals"),
-        html_image(png(figure), "Actual values and residuals against predictions"),
+        html_image(figure, "Actual values and residuals against predictions"),
         tag("h2", "The largest errors"),
         html_table([("sample", "target", "prediction"), *rows]),
     ]

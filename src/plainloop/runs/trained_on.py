@@ -31,7 +31,7 @@ class TrainedOn:
     not_scored: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # this run's rows that init_from's saw
 
     def include(self, other: "TrainedOn") -> None:
-        self.hashes = np.concatenate([self.hashes, other.hashes[~np.isin(other.hashes, self.hashes)]])
+        self.hashes = np.concatenate([self.hashes, _without(other.hashes, self.hashes)])
         self.partly_known = np.union1d(self.partly_known, other.partly_known)
         for name, flags in other.rows.items():
             self.rows[name] = flags | self.rows.get(name, False)
@@ -78,7 +78,7 @@ class Samples:
         seen.include(inherited)
         hashes = self.prepared.division.copy_hashes[self.prepared.division.pool]
         if self.unread_training_samples() == 0:
-            seen.partly_known = seen.partly_known[~np.isin(seen.partly_known, hashes)]
+            seen.partly_known = _without(seen.partly_known, hashes)
         elif inherited.partly_known.size or not inherited.rows.keys() & set(self.names):  # or it has them all already
             seen.partly_known = np.union1d(seen.partly_known, hashes[hashes != UNKNOWN])
         return seen
@@ -146,6 +146,12 @@ def require_same_split(samples: Samples, parent: Path, seen: TrainedOn) -> None:
             f"samples, because it split the data otherwise. Split as it did, with {mend}; or train it again with this "
             "run's split, which for cross-validation means once for each fold."
         )
+
+
+def _without(hashes: np.ndarray, removed: np.ndarray) -> np.ndarray:
+    if hashes.size == 0:  # np.isin would sort `removed` all the same
+        return hashes
+    return hashes[~np.isin(hashes, removed)]
 
 
 def _name(*facts: object) -> str:

@@ -39,7 +39,7 @@ def evaluate_run(trained: Trained, source: Path | None, output: Path | None) -> 
     print(f"{scored.title}\n{format_metrics(scored.metrics)}", flush=True)
     printed = set(scored.metrics)
 
-    with quick_imports():  # only now: matplotlib and scikit-learn take longer to import than most scoring takes
+    with quick_imports():  # only now: matplotlib takes longer to import than most scoring takes
         from plainloop.reports.evaluation import report
     page = output or trained.folder / f"{name}.html"
     page.parent.mkdir(parents=True, exist_ok=True)
